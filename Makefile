@@ -1,0 +1,20 @@
+PYTHON ?= $(shell command -v python || command -v python3)
+TOX = .venv-tox/bin/tox
+
+.PHONY: verify test test-cuda
+
+# Verify this machine. Options go in ARGS, as in: make verify ARGS="--level install"
+verify:
+	@"$(PYTHON)" scripts/verify.py $(ARGS)
+
+# Test tfverify itself.
+test: $(TOX)
+	$(TOX) run -e lint,py
+
+# The tests that need the CUDA wheels (3 GB to download) but no GPU.
+test-cuda: $(TOX)
+	$(TOX) run -e cuda
+
+$(TOX):
+	"$(PYTHON)" -m venv .venv-tox
+	.venv-tox/bin/python -m pip install --quiet tox tox-uv

@@ -1,0 +1,3 @@
+from tfverify.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Calls into another Python process, with a deadline."""

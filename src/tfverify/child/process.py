@@ -1,0 +1,205 @@
+"""The parent's side: start a child, call into it with a deadline, and say how it died."""
+
+import contextlib
+import os
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tfverify.child import wire
+
+_SERVE = Path(__file__).with_name("serve.py")
+_LOG_TAIL_BYTES = 64 << 10
+_WINDOWS_STATUS = {
+    0xC0000005: "an access violation",
+    0xC000001D: "an illegal instruction",
+    0xC0000409: "an abort",
+}
+
+
+class ChildError(Exception):
+    """A call gave no result. `log` is the end of what the child printed during it."""
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
+class ChildRaised(ChildError):
+    """The call raised an exception; the child lives on."""
+
+    def __init__(self, kind: str, message: str, trace: str, log: str) -> None:
+        super().__init__(f"{kind}: {message.strip()}", log)
+        self.kind = kind
+        self.message = message
+        self.trace = trace
+
+
+class ChildDied(ChildError):
+    """The child crashed, left, or was killed at its deadline."""
+
+
+class ChildHung(ChildDied):
+    """The child was killed at its deadline."""
+
+
+def _describe_exit(status: int) -> str:
+    if status < 0:
+        with contextlib.suppress(ValueError):
+            return f"was killed by {signal.Signals(-status).name}"
+        return f"was killed by signal {-status}"
+    if status in _WINDOWS_STATUS:
+        return f"ended with {_WINDOWS_STATUS[status]} ({status:#x})"
+    return f"exited with status {status}"
+
+
+class Child:
+    """One process that answers one call at a time.
+
+    On Linux it dies with the thread that started it, so start a long-lived one from the main thread.
+    """
+
+    def __init__(self, python: str, variables: Mapping[str, str]) -> None:
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (open until close)
+        self._log_start = 0
+        self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._closing = threading.Lock()
+        self._closed = False
+        self._process = subprocess.Popen(
+            [python, str(_SERVE)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env={**os.environ, **variables},
+            start_new_session=True,
+        )
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def alive(self) -> bool:
+        return not self._closed
+
+    def call(self, deadline_s: float, target: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Call `target`, a function named from the package's root, such as "worker.ops.run"."""
+        self.send(target, *args, **kwargs)
+        return self.receive(deadline_s)
+
+    def send(self, target: str, /, *args: Any, **kwargs: Any) -> None:
+        """Start a call; `receive` gives its result."""
+        threading.Thread(target=self._exchange, args=([target, args, kwargs],), daemon=True).start()
+
+    def _exchange(self, request: Any) -> None:
+        assert self._process.stdin and self._process.stdout
+        try:
+            wire.write(self._process.stdin, request)
+            self._replies.put(wire.read(self._process.stdout))
+        except (EOFError, OSError, ValueError):
+            self._replies.put(None)
+
+    def receive(self, deadline_s: float) -> Any:
+        reply = self._wait(deadline_s)
+        if reply is None:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(5)
+            log = self.new_log()
+            self.close()
+            raise ChildDied(f"the process {_describe_exit(self._process.returncode or 0)}", log)
+        if "error" in reply:
+            kind, message, trace = reply["error"]
+            raise ChildRaised(kind, message, trace, self.new_log())
+        return reply["result"]
+
+    def _wait(self, deadline_s: float) -> Any:
+        end = time.monotonic() + deadline_s
+        while time.monotonic() < end:
+            # A descendant may keep the pipe open after the child has gone.
+            gone = self._process.poll() is not None
+            with contextlib.suppress(queue.Empty):
+                return self._replies.get(timeout=0.25)
+            if gone:
+                return None
+        log = self.new_log()
+        self.close()
+        raise ChildHung(
+            f"the process hung, and was killed at its deadline of {deadline_s:g} s", log
+        )
+
+    def new_log(self) -> str:
+        """What the child has printed since the last look."""
+        with self._closing:
+            if self._closed:
+                return ""
+            size = os.fstat(self._log.fileno()).st_size
+            self._log.seek(max(self._log_start, size - _LOG_TAIL_BYTES))
+            self._log_start = size
+            return self._log.read(_LOG_TAIL_BYTES).decode(errors="replace")
+
+    def close(self) -> None:
+        """Kill the child and all that it started."""
+        with self._closing:
+            if self._closed:
+                return
+            if sys.platform == "win32":
+                kill = ["taskkill", "/F", "/T", "/PID", str(self.pid)]
+                subprocess.run(kill, capture_output=True, check=False)
+            else:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self.pid, signal.SIGKILL)
+            # A process stuck inside the kernel's driver outlives SIGKILL; do not hang with it.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(2)
+                # Closing waits for a thread that is still reading, so it gets a thread too.
+                threading.Thread(target=self._close_pipes, daemon=True).start()
+            self._log.close()
+            self._closed = True
+
+    def _close_pipes(self) -> None:
+        for pipe in (self._process.stdin, self._process.stdout):
+            with contextlib.suppress(OSError):
+                assert pipe
+                pipe.close()
+
+    def __enter__(self) -> "Child":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Children:
+    """Every child of a run, so that one `close` leaves no process behind."""
+
+    def __init__(self) -> None:
+        self._started: list[Child] = []
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def start(self, python: str, variables: Mapping[str, str] | None = None) -> Child:
+        with self._lock:
+            if self._closed:
+                raise ChildDied("the run was stopped")
+            self._started = [child for child in self._started if child.alive]
+            self._started.append(Child(python, variables or {}))
+            return self._started[-1]
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        for child in self._started:
+            child.close()
+
+    def __enter__(self) -> "Children":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,1 @@
+"""The `tfverify` command: a module for each subcommand."""

@@ -1,0 +1,28 @@
+"""Print this machine as a TOML profile for --expect."""
+
+import argparse
+import sys
+
+from tfverify.child.process import Children
+from tfverify.diagnosis.driver_rules import driver_starts
+from tfverify.diagnosis.profile import write_profile
+from tfverify.machine.driver import DRIVER_DEADLINE_S
+from tfverify.machine.environment import find_python
+from tfverify.machine.gather import probe, read_files
+from tfverify.report.terminal import finding_lines
+from tfverify.run.arguments import add_python
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_python(parser.add_argument)
+
+
+def main(options: argparse.Namespace) -> int:
+    with Children() as children:
+        machine = read_files(children, find_python(options.python))
+        machine = probe(children, machine, DRIVER_DEADLINE_S, libraries=False, kernels=False)
+    print(write_profile(machine), end="")
+    # A profile without its [gpu] section would pass any card, so its absence must be noticed.
+    for finding in driver_starts(machine):
+        print(*finding_lines(finding), sep="\n", file=sys.stderr)
+    return 0 if machine.gpus else 1

@@ -1,0 +1,1 @@
+"""Facts in, findings out. Pure: nothing here looks at the machine."""

@@ -1,0 +1,106 @@
+"""The compatibility tables in tables/, as records."""
+
+import functools
+from importlib import resources
+from typing import TypeVar
+
+import msgspec
+
+from tfverify.machine.facts import Record
+from tfverify.versions import numbers, release
+
+_T = TypeVar("_T")
+
+
+class Release(Record, frozen=True):
+    version: str
+    latest: str
+    python: tuple[str, str]
+    cuda: str
+    cudnn: str
+    code: tuple[str, ...]
+    bazel: str = ""
+    compiler: str = ""
+    pins: tuple[str, ...] = ()
+    unsearched: tuple[str, ...] = ()
+
+    def runs_python(self, version: str) -> bool:
+        return numbers(self.python[0]) <= numbers(version)[:2] <= numbers(self.python[1])
+
+
+class Toolkit(Record, frozen=True):
+    major: int
+    linux_driver: str
+    windows_driver: str
+    lowest: str
+    highest: str = ""
+
+    def lowest_driver(self, windows: bool) -> str:
+        return self.windows_driver if windows else self.linux_driver
+
+
+class LastBranch(Record, frozen=True):
+    below: str
+    branch: int
+    below_device_id: int
+
+
+class CudnnDrop(Record, frozen=True):
+    cudnn: str
+    below: str
+
+
+class Cuda(Record, frozen=True):
+    toolkits: tuple[Toolkit, ...]
+    last_branches: tuple[LastBranch, ...]
+    cudnn_drops: tuple[CudnnDrop, ...]
+    bad_ptxas: tuple[str, ...]
+
+
+def read_table(name: str, kind: type[_T]) -> _T:
+    data = (resources.files("tfverify.diagnosis") / "tables" / f"{name}.toml").read_bytes()
+    return msgspec.toml.decode(data, type=kind)
+
+
+@functools.cache
+def releases() -> tuple[Release, ...]:
+    """Newest first."""
+    return read_table("releases", dict[str, tuple[Release, ...]])["releases"]
+
+
+@functools.cache
+def cuda() -> Cuda:
+    return read_table("cuda", Cuda)
+
+
+def release_of(version: str) -> Release | None:
+    return next((row for row in releases() if row.version == release(version)), None)
+
+
+def toolkit_of(cuda_version: str) -> Toolkit | None:
+    return next((row for row in cuda().toolkits if (row.major,) == numbers(cuda_version)[:1]), None)
+
+
+def cudnn_limit(capability: str) -> str:
+    """The first cuDNN that no longer runs on this capability, or ""."""
+    drops = (row for row in cuda().cudnn_drops if numbers(capability) < numbers(row.below))
+    return min((row.cudnn for row in drops), key=numbers, default="") if capability else ""
+
+
+def has_machine_code(code: tuple[str, ...], capability: str) -> bool:
+    """Machine code for X.y runs on X.z when z >= y."""
+    card = numbers(capability)
+    return any(numbers(each)[:1] == card[:1] and numbers(each) <= card for each in code)
+
+
+def has_ptx(ptx: tuple[str, ...], capability: str) -> bool:
+    """PTX runs on its own capability and every later one."""
+    return any(numbers(each) <= numbers(capability) for each in ptx)
+
+
+def runs_on(row: Release, capability: str) -> bool:
+    toolkit = toolkit_of(row.cuda)
+    too_new = toolkit and toolkit.highest and numbers(capability) > numbers(toolkit.highest)
+    return not too_new and (
+        has_machine_code(row.code, capability) or has_ptx(row.code[-1:], capability)
+    )

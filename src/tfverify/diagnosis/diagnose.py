@@ -1,0 +1,92 @@
+"""Runs every rule, lets real ops overrule predictions, and drops symptoms of a known cause."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from tfverify.diagnosis import device_rules, driver_rules, tensorflow_rules
+from tfverify.diagnosis.findings import Finding, Topic
+from tfverify.diagnosis.library_rules import libraries_load
+from tfverify.diagnosis.logs import recognise
+from tfverify.diagnosis.package_rules import nvidia_wheels_are_whole
+from tfverify.diagnosis.profile import Profile, gpu_misses, software_misses
+from tfverify.diagnosis.xla_rules import xla_has_its_tools
+from tfverify.machine.facts import Machine
+from tfverify.machine.names import LIBRARIES
+
+LIBRARY_TOPICS = tuple(map(Topic.library, LIBRARIES))
+# Without these, TensorFlow cannot be expected to list a GPU.
+LISTING_NEEDS = (Topic.DRIVER, Topic.NVML, *LIBRARY_TOPICS, Topic.IMPORT, Topic.CUDA_BUILD)
+# And without these, to compute on it.
+COMPUTE_NEEDS = (*LISTING_NEEDS, Topic.FIT, Topic.COPY, Topic.KERNEL, Topic.CODE, Topic.LISTING)
+
+_TRIAL_NAMES = {"kernel": "add", "cudnn": "convolution", "xla": "XLA function"}
+
+
+def obstacle(
+    findings: list[Finding], needs: tuple[str, ...], gpu: int | None = None
+) -> Finding | None:
+    """The first error in a topic that something needs."""
+    errors = (each for each in findings if each.is_error and each.concerns(gpu))
+    return next((each for each in errors if set(each.topics) & set(needs)), None)
+
+
+def _after_trial(machine: Machine, finding: Finding) -> Finding:
+    trials = [t for t in machine.trials if t.op == finding.trial and finding.concerns(t.gpu)]
+    if not trials:
+        return finding
+    op = _TRIAL_NAMES[finding.trial]
+    failures = [f"a real {op} failed on GPU {t.gpu}: {t.error}" for t in trials if t.error]
+    evidence = (*finding.evidence, *(failures or [f"yet a real {op} gave the right answer"]))
+    return replace(finding, severity="error" if failures else "warning", evidence=evidence)
+
+
+def _gpu_findings(machine: Machine) -> list[Finding]:
+    libraries = list(libraries_load(machine))
+    return [
+        *driver_rules.driver_starts(machine),
+        *driver_rules.nvml_loads(machine),
+        *device_rules.driver_serves_the_build(machine),
+        *device_rules.memory_is_free(machine),
+        *device_rules.card_computes(machine),
+        *libraries,
+        *nvidia_wheels_are_whole(machine, libraries),
+        *tensorflow_rules.is_cuda_build(machine),
+        *device_rules.build_has_code(machine),
+        *device_rules.cudnn_supports_the_card(machine),
+        *tensorflow_rules.mapped_the_checked_files(machine),
+    ]
+
+
+def _harmless_lines(machine: Machine) -> Iterator[Finding]:
+    lines = machine.runtime.log.splitlines() if machine.runtime else []
+    seen = {sign.meaning: sign for sign in map(recognise, lines) if sign and not sign.finding}
+    if seen:
+        evidence = tuple(
+            f'"{" ... ".join(sign.words)}": {meaning}' for meaning, sign in seen.items()
+        )
+        summary = "TensorFlow prints these at start-up. They are harmless."
+        yield Finding(id="harmless-log", severity="info", summary=summary, evidence=evidence)
+
+
+def diagnose(
+    machine: Machine, profile: Profile | None = None, wants_gpu: bool = True
+) -> list[Finding]:
+    findings = _gpu_findings(machine) if wants_gpu else []
+    findings += tensorflow_rules.tensorflow_imports(machine, wants_gpu)
+    if wants_gpu:
+        # The wheels that a missing library calls for include XLA's tools.
+        installs_wheels = any(each.id == "library-missing" and each.is_error for each in findings)
+        if not installs_wheels or (machine.toolchain and machine.toolchain.data_dir):
+            findings += xla_has_its_tools(machine)
+        certain = [each for each in findings if not each.trial or each.id == "gpu-too-old"]
+        if not obstacle(certain, (*LISTING_NEEDS, Topic.FIT)):
+            findings += tensorflow_rules.lists_the_drivers_gpus(machine)
+    if profile:
+        if not obstacle(findings, (Topic.DRIVER,)):
+            findings += gpu_misses(profile, machine)
+        else:
+            profile = replace(profile, driver="")
+        findings += software_misses(profile, machine)
+    findings += _harmless_lines(machine)
+    return [_after_trial(machine, finding) for finding in findings]

@@ -1,0 +1,425 @@
+"""Why libcuda does not load or start, or NVML does not."""
+
+import re
+from collections.abc import Iterator
+
+from tfverify.diagnosis import compatibility
+from tfverify.diagnosis.commands import Commands
+from tfverify.diagnosis.findings import Finding, Fix, Severity, Topic
+from tfverify.machine.facts import Driver, Machine
+from tfverify.versions import numbers
+
+# CUresult in cuda.h, and nvmlReturn_t in nvml.h.
+_STUB, _NO_DEVICE, _INVALID_DEVICE = 34, 100, 101
+_NOT_READY, _MISMATCH, _COMPAT_UNSUPPORTED, _UNKNOWN = 802, 803, 804, 999
+_NVML_NOT_FOUND, _NVML_MISMATCH, _NVML_UNKNOWN = 12, 18, 999
+_WSL_FOLDER = "/usr/lib/wsl"
+
+
+def _fault(id: str, summary: str, evidence: list[str], fix: str, commands: list[str]) -> Finding:
+    return Finding(
+        id=id,
+        summary=summary,
+        evidence=tuple(filter(None, evidence)),
+        fix=Fix(summary=fix, commands=tuple(commands)),
+        topics=(Topic.DRIVER,),
+    )
+
+
+def _symptom(driver: Driver) -> list[str]:
+    loaded = f"{driver.file.soname} is {driver.file.path}" if driver.file.path else ""
+    return [loaded, driver.load_error, driver.crash, driver.init_error]
+
+
+def install_driver(machine: Machine, branch: int | None = None) -> list[str]:
+    """Nothing in WSL2 or a container, whose driver belongs to the host."""
+    host, commands = machine.host, Commands(machine)
+    if host.wsl or host.container or host.tegra:
+        return []
+    if "ubuntu" in host.distributions:
+        wanted = [f"nvidia:{branch}"] if branch else []
+        lines = commands.system_install("ubuntu-drivers-common", "")
+        return [*lines, commands.as_root("ubuntu-drivers", "install", *wanted)]
+    return [] if branch else commands.system_install("nvidia-driver", "akmod-nvidia")
+
+
+def _shadowed(machine: Machine, driver: Driver) -> Finding | None:
+    file, code = driver.file, driver.init_code
+    if not file.path:
+        return None
+    place = f"{file.path} {file.folder}"
+    if code == _STUB or re.search(r"/stubs\b", place):
+        what = "a toolkit's stub, which is only for linking"
+    elif (
+        machine.host.wsl
+        and _WSL_FOLDER not in place
+        and any(_WSL_FOLDER in each for each in file.other_copies)
+    ):
+        what = "a Linux driver's, which cannot work inside WSL2"
+    elif re.search(r"/compat\b", place) and code in (_MISMATCH, _COMPAT_UNSUPPORTED):
+        what = "a forward-compatibility copy that does not suit this card or kernel module"
+    elif (
+        file.found_by == "LD_LIBRARY_PATH"
+        and file.other_copies
+        and (driver.load_error or code in (_MISMATCH, _COMPAT_UNSUPPORTED))
+    ):
+        what = "a copy that comes before the installed driver's"
+    else:
+        return None
+    commands = Commands(machine)
+    others = [f"also found {copy}" for copy in file.other_copies]
+    real = [copy.rpartition("/")[0] for copy in file.other_copies if "/stubs" not in copy]
+    if file.found_by == "LD_LIBRARY_PATH":
+        fix, lines = (
+            f"Take {file.folder} off LD_LIBRARY_PATH.",
+            [commands.drop_from_path(file.folder)],
+        )
+    else:
+        fix = "Put the real driver's folder first, and remove the package that brought this copy."
+        lines = [commands.add_to_path(real[:1])] if real else []
+    if machine.host.wsl and file.found_by == "LD_LIBRARY_PATH" and real:
+        lines.append(
+            commands.add_to_path([each for each in real if _WSL_FOLDER in each] or real[:1])
+        )
+    summary = f"The {file.soname} that loads is {what}."
+    return _fault("driver-shadowed", summary, [*_symptom(driver), *others], fix, lines)
+
+
+def _mismatch_finding(machine: Machine, driver: Driver) -> Finding:
+    module = machine.host.module_version
+    evidence = [*_symptom(driver), machine.nvml.error if machine.nvml else ""]
+    return _fault(
+        "driver-mismatch",
+        "The driver's libraries and the running kernel module are different versions.",
+        [*evidence, module and f"the running kernel module is {module}"],
+        "Reboot the machine, so that the upgraded kernel module loads.",
+        [] if machine.host.container else [Commands(machine).as_root("reboot")],
+    )
+
+
+def _mismatch(machine: Machine, driver: Driver) -> Finding | None:
+    nvml_says = machine.nvml is not None and machine.nvml.code == _NVML_MISMATCH
+    if nvml_says or driver.init_code in (_MISMATCH, _COMPAT_UNSUPPORTED):
+        return _mismatch_finding(machine, driver)
+    return None
+
+
+def _fabric_manager(machine: Machine, driver: Driver) -> Finding | None:
+    if driver.init_code != _NOT_READY:
+        return None
+    host, commands, version = machine.host, Commands(machine), machine.driver_version
+    lines = [commands.as_root("systemctl", "enable", "--now", "nvidia-fabricmanager")]
+    if host.fabric_manager is None or host.fabric_manager not in ("", version):
+        state = f"is {host.fabric_manager}" if host.fabric_manager else "is not installed"
+        if version:
+            debian = f"nvidia-fabricmanager-{numbers(version)[0]}={version}-*"
+            lines = [*commands.system_install(debian, f"nvidia-fabric-manager-{version}"), *lines]
+    elif host.fabric_manager_running:
+        state = "runs, but has not set the switches up"
+        lines = [commands.as_root("systemctl", "restart", "nvidia-fabricmanager")]
+    else:
+        state = "is not running"
+    return _fault(
+        "fabric-manager",
+        "The NVSwitch fabric is not ready, so CUDA will not start.",
+        [
+            *_symptom(driver),
+            "" if host.container else f"Fabric Manager {state}",
+            version and f"the driver is {version}",
+        ],
+        "On the host, install and start the Fabric Manager of exactly the driver's version.",
+        [] if host.container else lines,
+    )
+
+
+def _mig_without_instance(machine: Machine, driver: Driver) -> Finding | None:
+    cards = machine.nvml.cards if machine.nvml else ()
+    empty = [card for card in cards if card.mig and not card.mig_slices]
+    if not empty or not _found_no_device(driver):
+        return None
+    commands = Commands(machine)
+    return _fault(
+        "mig-without-instance",
+        "MIG is on and has no slice, so CUDA sees no device.",
+        [*_symptom(driver), *(f"MIG is enabled on {card.name} ({card.pci_id})" for card in empty)],
+        "Turn MIG off, or make a slice with `nvidia-smi mig -cgi PROFILE -C`.",
+        [commands.as_root("nvidia-smi", "-i", card.pci_id or "0", "-mig", "0") for card in empty],
+    )
+
+
+def _found_no_device(driver: Driver) -> bool:
+    return not driver.crash and driver.init_code in (0, _NO_DEVICE, _INVALID_DEVICE)
+
+
+def _container(machine: Machine, driver: Driver) -> Finding | None:
+    host, nvml = machine.host, machine.nvml
+    host_has_gpu = host.pci_cards or host.module_version or host.device_nodes or host.wsl
+    if not host.container or not (host_has_gpu or "NVIDIA_VISIBLE_DEVICES" in host.variables):
+        return None
+    has_card = any(re.search(r"nvidia\d+$|dxg$", node) for node in host.device_nodes)
+    if has_card and (host.refused_nodes or (nvml and nvml.code == _NVML_UNKNOWN)):
+        summary = "The container has lost its access to the GPU, as a systemd reload can cause."
+        fix = "Restart the container. To keep its access, pass each /dev/nvidia* with --device, or use CDI."
+    elif has_card and not driver.file.path:
+        summary = "The container has the GPU but not the driver's compute libraries."
+        fix = "Start it with -e NVIDIA_DRIVER_CAPABILITIES=compute,utility."
+    elif not has_card and not (nvml and nvml.cards):
+        summary = "The container was started without a GPU."
+        fix = "Start it with --gpus all (Docker), --nv (Apptainer) or an nvidia.com/gpu limit (Kubernetes)."
+    else:
+        return None
+    names = ("NVIDIA_VISIBLE_DEVICES", "NVIDIA_DRIVER_CAPABILITIES")
+    evidence = [f"{name}={host.variables[name]}" for name in names if name in host.variables]
+    evidence.append(f"device nodes: {' '.join(host.device_nodes) or 'none'}")
+    return _fault("container-without-gpu", summary, [*_symptom(driver), *evidence], fix, [])
+
+
+def _no_card(machine: Machine, driver: Driver) -> Finding | None:
+    host = machine.host
+    signs = host.pci_cards or host.module_version or (machine.nvml and machine.nvml.cards)
+    if signs or host.wsl or host.tegra or host.system == "Windows":
+        return None
+    if driver.file.path and not _found_no_device(driver):
+        return None
+    return _fault(
+        "no-nvidia-gpu",
+        "This machine has no NVIDIA GPU.",
+        [
+            "there is no NVIDIA card on the PCI bus",
+            driver.init_error or "and no driver is installed",
+        ],
+        "To verify TensorFlow on the CPU instead, run with --device cpu.",
+        [],
+    )
+
+
+def _why_no_module(machine: Machine) -> tuple[str, str, list[str]]:
+    """The cause, the fix and its commands, for a card that no NVIDIA kernel module drives."""
+    host, commands = machine.host, Commands(machine)
+    reboot = commands.as_root("reboot")
+    holders = {card.driver for card in host.pci_cards} - {"", "nvidia"}
+    branch = numbers(host.installed_driver)[:1]
+    for last in compatibility.cuda().last_branches:
+        if branch > (last.branch,) and all(
+            c.device_id < last.below_device_id for c in host.pci_cards
+        ):
+            cause = f"driver {host.installed_driver} has dropped this card"
+            return (
+                cause,
+                f"Install branch {last.branch}, the last for it, and reboot.",
+                install_driver(machine, last.branch),
+            )
+    if not host.installed_driver and not host.kernels_with_module:
+        fits = [
+            b.branch
+            for b in compatibility.cuda().last_branches
+            if any(c.device_id < b.below_device_id for c in host.pci_cards)
+        ]
+        lines = install_driver(machine, min(fits, default=None))
+        return "NVIDIA's driver is not installed", "Install it, and reboot.", lines
+    if open_source := sorted(holders & {"nouveau", "nova_core", "NovaCore"}):
+        module = "nouveau" if open_source[0] == "nouveau" else "nova_core"
+        write = f"echo blacklist {module} > /etc/modprobe.d/blacklist-{module}.conf"
+        debian = {"debian", "ubuntu"} & set(host.distributions)
+        rebuild = commands.as_root(*(("update-initramfs", "-u") if debian else ("dracut", "-f")))
+        return (
+            f"{module} holds the card",
+            f"Keep {module} from loading, and reboot.",
+            [commands.as_root("sh", "-c", write), rebuild, reboot],
+        )
+    if holders:
+        return (
+            f"{' and '.join(sorted(holders))} holds the card",
+            "Unbind the card from it, and reboot.",
+            [],
+        )
+    if host.kernel not in host.kernels_with_module:
+        headers = commands.system_install(
+            f"linux-headers-{host.kernel}", f"kernel-devel-{host.kernel}"
+        )
+        lines = [
+            *headers,
+            commands.as_root("dkms", "autoinstall"),
+            commands.as_root("modprobe", "nvidia"),
+        ]
+        return (
+            f"the kernel module was not built for kernel {host.kernel}",
+            "Build it for this kernel.",
+            lines,
+        )
+    if host.secure_boot:
+        fix = "Enrol the module's signing key with `mokutil --import` and confirm it at the next boot, or turn Secure Boot off."
+        return "Secure Boot is on, and most likely refuses the kernel module", fix, []
+    return (
+        "the kernel module is not loaded",
+        "Load it; `dmesg` says why if it refuses.",
+        [commands.as_root("modprobe", "nvidia")],
+    )
+
+
+def _driver_missing(machine: Machine, driver: Driver) -> Finding | None:
+    host, file = machine.host, driver.file
+    has_module = (
+        host.module_version
+        or "nvidia" in host.loaded_modules
+        or (machine.nvml and machine.nvml.cards)
+    )
+    lines: list[str] = []
+    if host.pci_cards and not has_module and not (host.wsl or host.tegra or driver.crash):
+        cause, fix, lines = _why_no_module(machine)
+    elif file.path and not driver.load_error:
+        return None
+    elif file.other_copies and not file.path:
+        folder = file.other_copies[0].rpartition("/")[0]
+        cause, fix = (
+            f"{file.soname} is in {folder}, where the loader does not look",
+            "Put that folder on the path.",
+        )
+        lines = [Commands(machine).add_to_path([folder])]
+    elif host.wsl:
+        cause = "Windows does not pass a driver to WSL2"
+        fix = "Install NVIDIA's driver in Windows, never inside WSL2, then run `wsl --update` and `wsl --shutdown` there."
+    elif host.tegra:
+        cause, fix = "JetPack's CUDA driver is not installed", "Install it."
+        lines = Commands(machine).system_install("nvidia-l4t-cuda", "")
+    else:
+        cause = f"{file.soname} does not load" if file.path else f"{file.soname} is not installed"
+        fix, lines = (
+            "Install NVIDIA's driver with its compute libraries, and reboot.",
+            install_driver(machine),
+        )
+    cards = [f"NVIDIA card {card.device_id:04x} at {card.address}" for card in host.pci_cards]
+    return _fault(
+        "driver-missing",
+        f"There is no working driver: {cause}.",
+        [*cards, *_symptom(driver)],
+        fix,
+        lines,
+    )
+
+
+def _init_failed(machine: Machine, driver: Driver) -> Finding:
+    host, commands = machine.host, Commands(machine)
+    lines: list[str] = []
+    if driver.crash:
+        summary = "The driver crashed or hung."
+        fix = (
+            "Look for Xid errors in `dmesg`. Reboot, and reinstall the driver if it happens again."
+        )
+    elif host.refused_nodes:
+        summary = f"This user may not open {', '.join(host.refused_nodes)}."
+        fix = "Join the group that owns them (often video), and log in again."
+    elif driver.init_code == _UNKNOWN and not host.wsl and host.system != "Windows":
+        absent = host.device_nodes and "/dev/nvidia-uvm" not in host.device_nodes
+        summary = "CUDA does not start: " + (
+            "/dev/nvidia-uvm is missing."
+            if absent
+            else "nvidia_uvm is most likely wedged, as after a suspend."
+        )
+        fix = "Stop the programs that use the GPU and reload nvidia_uvm on the host, or reboot."
+        if not host.container:
+            lines = [
+                commands.as_root("modprobe", "-r", "nvidia_uvm"),
+                commands.as_root("modprobe", "nvidia_uvm"),
+                commands.as_root("nvidia-modprobe", "-u", "-c", "0"),
+            ]
+    else:
+        summary = "CUDA does not start, or sees no device. The cause is unknown."
+        fix = "See whether `nvidia-smi` lists the card, and look for NVRM lines in `dmesg`."
+    return _fault("driver-init-failed", summary, _symptom(driver), fix, lines)
+
+
+def _hidden(machine: Machine, driver: Driver) -> Finding | None:
+    value = machine.host.variables.get("CUDA_VISIBLE_DEVICES")
+    if value is None:
+        return None
+    cards = machine.nvml.cards if machine.nvml else ()
+    count = len(cards) or len(machine.host.pci_cards)
+    entries = [entry.strip() for entry in value.split(",")]
+    first = entries[0]
+    if first.isdecimal():
+        # Under a job's device rules NVML lists only the job's cards, as CUDA does.
+        hides = 0 < count <= int(first) or len(set(entries)) < len(entries)
+    elif first.startswith("GPU-") and cards:
+        hides = not any((card.uuid or first).startswith(first) for card in cards)
+    elif first.startswith("MIG-") and cards:
+        hides = _found_no_device(driver) and not any(
+            card.mig and not card.mig_slices for card in cards
+        )
+    else:
+        hides = not first.startswith(("GPU-", "MIG-"))
+    if not hides:
+        return None
+    return _fault(
+        "gpu-hidden",
+        f"CUDA_VISIBLE_DEVICES={value!r} hides every GPU.",
+        [driver.init_error, f"the machine has {count}, numbered from 0" if count else ""],
+        "Unset it, or make it name a card that is there.",
+        [Commands(machine).unset("CUDA_VISIBLE_DEVICES")],
+    )
+
+
+def driver_starts(machine: Machine) -> Iterator[Finding]:
+    driver = machine.driver
+    if driver is None or driver.gpus:
+        return
+    hidden = _hidden(machine, driver)
+    causes = (
+        _shadowed,
+        _mismatch,
+        _fabric_manager,
+        _mig_without_instance,
+        _container,
+        _no_card,
+        _driver_missing,
+    )
+    cause = next(filter(None, (rule(machine, driver) for rule in causes)), None)
+    if cause is None and not (hidden and _found_no_device(driver)):
+        cause = _init_failed(machine, driver)
+    yield from filter(None, (cause, hidden))
+
+
+def nvml_loads(machine: Machine) -> Iterator[Finding]:
+    nvml, driver, host = machine.nvml, machine.driver, machine.host
+    if nvml is None or driver is None or not driver.gpus or nvml.code == 0:
+        return
+    listed = machine.runtime is not None and bool(machine.runtime.gpus)
+    needed = (
+        machine.build is not None and machine.build.needs_nvml and not listed and not host.tegra
+    )
+    severity: Severity = "error" if needed else "info" if host.tegra else "warning"
+    consequence = (
+        "TensorFlow lists no GPU without it"
+        if needed
+        else "details such as the power limit are unknown"
+    )
+    if nvml.code == _NVML_MISMATCH:
+        cause = _mismatch_finding(machine, driver)
+        id, summary, fix = cause.id, cause.summary, cause.fix
+    else:
+        id = "nvml-missing"
+        summary = f"NVML {'is not installed' if nvml.code == _NVML_NOT_FOUND else 'does not start'}; {consequence}."
+        branch = numbers(machine.driver_version)[:1]
+        package = (
+            f"libnvidia-compute-{branch[0]}"
+            if branch and "ubuntu" in host.distributions
+            else "libnvidia-ml1"
+        )
+        fix = Fix(
+            summary="Install the driver's libnvidia-ml.",
+            commands=()
+            if host.wsl
+            else tuple(Commands(machine).system_install(package, "nvidia-driver-libs")),
+        )
+        if host.container:
+            fix = Fix(
+                summary="Start the container with -e NVIDIA_DRIVER_CAPABILITIES=compute,utility."
+            )
+    yield Finding(
+        id=id,
+        severity=severity,
+        summary=summary,
+        evidence=(nvml.error,),
+        fix=Fix() if host.tegra else fix,
+        topics=(Topic.NVML,),
+    )

@@ -1,0 +1,354 @@
+"""Why a CUDA library is not found, does not load, or is the wrong version.
+
+Each library is traced to the one file at fault, which may be a dependency. Libraries that share a
+cause share a finding.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from tfverify.diagnosis import compatibility, wheels
+from tfverify.diagnosis.commands import Commands
+from tfverify.diagnosis.findings import Finding, Fix, Topic
+from tfverify.diagnosis.package_rules import overlap, reinstall
+from tfverify.machine.facts import Library, LibraryFile, Machine, Package
+from tfverify.versions import numbers
+
+_SYSTEM_PACKAGES = {"libz.so.1": ("zlib1g", "zlib"), "libstdc++.so.6": ("libstdc++6", "libstdc++")}
+
+
+@dataclass(frozen=True)
+class _Fault:
+    library: Library
+    file: LibraryFile
+    evidence: str
+    certain: bool = True
+    trial: str = ""
+
+
+_Explain = Callable[[Machine, list[_Fault]], Finding]
+
+
+def _names(faults: list[_Fault]) -> str:
+    return ", ".join(dict.fromkeys(fault.file.soname for fault in faults))
+
+
+def _is(faults: list[_Fault]) -> str:
+    return f"{_names(faults)} {'are' if ',' in _names(faults) else 'is'}"
+
+
+def _owner(machine: Machine, file: LibraryFile) -> Package | None:
+    """The wheel that installed this file, or that should have if it is not there."""
+    for package in machine.environment.packages:
+        lost = (os.path.basename(damaged.path) for damaged in package.damaged)
+        if file.path in package.binaries or (not file.path and file.soname in lost):
+            return package
+    return None
+
+
+def _wheel_copy(machine: Machine, file: LibraryFile) -> str:
+    environment = machine.environment
+    inside = (*environment.import_path, os.path.join(environment.prefix, "lib", "lib"))
+    return next((copy for copy in file.other_copies if copy.startswith(inside)), "")
+
+
+def _shadows(machine: Machine, file: LibraryFile) -> bool:
+    first = file.found_by in ("LD_LIBRARY_PATH", "PATH")
+    return first and bool(_wheel_copy(machine, file)) and not _owner(machine, file)
+
+
+def _missing(machine: Machine, faults: list[_Fault]) -> Finding:
+    version = machine.tensorflow_version
+    evidence = [
+        f"only another major version: {path}" for f in faults for path in f.library.other_majors
+    ]
+    evidence += [fault.evidence for fault in faults]
+    commands = Commands(machine)
+    if packages := _SYSTEM_PACKAGES.get(faults[0].file.soname):
+        fix = Fix(
+            summary="Install it with the system's package manager.",
+            commands=tuple(commands.system_install(*packages)),
+        )
+    elif all(fault.library.required for fault in faults) and machine.build:
+        wanted = f"CUDA {machine.build.cuda} and cuDNN {machine.build.cudnn}"
+        fix = Fix(
+            summary=f"Install the libraries of {wanted} for this TensorFlow.",
+            commands=tuple(wheels.install_with_cuda(machine, version)),
+        )
+    else:
+        cuda = machine.build.cuda if machine.build else ""
+        specs = {wheels.wheel_of(wheels.folder_of(fault.library.name), cuda) for fault in faults}
+        fix = Fix(
+            summary="Install it if another program needs it.",
+            commands=tuple(commands.install(*sorted(specs))),
+        )
+    need = (
+        f"TensorFlow {version} needs" if faults[0].library.required else "TensorFlow can do without"
+    )
+    return Finding(
+        id="library-missing",
+        summary=f"{_is(faults)} not installed; {need} {'them' if ',' in _names(faults) else 'it'}.",
+        evidence=tuple(evidence),
+        fix=fix,
+    )
+
+
+def _off_path(machine: Machine, faults: list[_Fault]) -> Finding:
+    copies = [_wheel_copy(machine, fault.file) or fault.file.other_copies[0] for fault in faults]
+    commands = Commands(machine)
+    folders = [re.sub(r"[\\/][^\\/]*$", "", copy) for copy in copies]
+    return Finding(
+        id="library-off-path",
+        summary=f"{_is(faults)} installed, but not where TensorFlow {machine.tensorflow_version} looks.",
+        evidence=tuple(f"found {copy}" for copy in copies),
+        fix=Fix(
+            summary=f"Put it on {commands.path_variable}, here and in the shell's start-up file.",
+            commands=(commands.add_to_path(folders),),
+        ),
+    )
+
+
+def _damaged(machine: Machine, faults: list[_Fault]) -> Finding:
+    owner = _owner(machine, faults[0].file)
+    if owner:
+        fix = Fix(summary=f"Reinstall {owner.name}.", commands=tuple(reinstall(machine, owner)))
+    elif machine.environment.made_by == "conda" and faults[0].file.path.startswith(
+        machine.environment.prefix
+    ):
+        name = faults[0].file.soname.split(".")[0].split("_")[0].lower().removesuffix("lt")
+        package = {"libcudart": "cuda-cudart"}.get(name, name)
+        fix = Fix(
+            summary=f"Reinstall {package}.",
+            commands=tuple(Commands(machine).conda_install(package, force=True)),
+        )
+    else:
+        fix = Fix(summary="No wheel owns this file. Reinstall the toolkit that it came with.")
+    certain = any(fault.file.damage or not fault.file.path for fault in faults)
+    state = (
+        "damaged or lost"
+        if certain
+        else "installed but will not load; most likely the file is damaged"
+    )
+    return Finding(
+        id="library-damaged",
+        summary=f"{_is(faults)} {state}.",
+        evidence=tuple(fault.evidence for fault in faults),
+        fix=fix,
+    )
+
+
+def _shadowed(machine: Machine, faults: list[_Fault]) -> Finding:
+    commands, folder = Commands(machine), faults[0].file.folder
+    hidden = [_wheel_copy(machine, fault.file) for fault in faults]
+    lines = [commands.drop_from_path(folder)]
+    searched = (*machine.build.rpath, *machine.build.runpath) if machine.build else ()
+    wheel = [
+        f.name
+        for f in machine.libraries
+        if f.file.folder == folder and f.required and _wheel_copy(machine, f.file)
+    ]
+    uncovered = [
+        os.path.dirname(_wheel_copy(machine, each.file))
+        for each in machine.libraries
+        if each.name in wheel
+    ]
+    uncovered = [
+        each
+        for each in uncovered
+        if not any(path.endswith(os.sep.join(each.split(os.sep)[-4:])) for path in searched)
+    ]
+    if uncovered:
+        lines.append(commands.add_to_path(uncovered))
+    return Finding(
+        id="library-shadowed",
+        summary=f"{_is(faults)} taken from {folder}, ahead of this environment's own copy.",
+        evidence=(*(fault.evidence for fault in faults), *(f"hidden {copy}" for copy in hidden)),
+        fix=Fix(
+            summary=f"Take that folder off {commands.path_variable}, here and wherever it is set.",
+            commands=tuple(lines),
+        ),
+    )
+
+
+def _too_old(machine: Machine, faults: list[_Fault]) -> Finding:
+    commands, build = Commands(machine), machine.build
+    owners = {owner.name: owner for fault in faults if (owner := _owner(machine, fault.file))}
+    pins = [
+        f"{package.name} {package.version} pins {requirement}"
+        for package in machine.environment.packages
+        if build and package.name != build.distribution
+        for requirement in wheels.requirements(package, machine)
+        if requirement.name in owners
+        and any(s.operator in ("==", "<", "<=", "~=") for s in requirement.specifier)
+    ]
+    if owners and build:
+        bounds = {name: wheels.cuda_bound(machine, name) for name in owners}
+        specs = {name: str(bound or name) for name, bound in bounds.items()}
+        cudnn = wheels.wheel_of("cudnn", build.cuda)
+        if cudnn in specs:
+            floor = wheels.lowest_allowed(bounds[cudnn]) or build.cudnn
+            pinned = wheels.cudnn_pin(build.cuda, floor, [gpu.capability for gpu in machine.gpus])
+            same_major = specs[cudnn] if bounds[cudnn] else f"{cudnn}=={numbers(floor)[0]}.*"
+            specs[cudnn] = pinned[0] if pinned else same_major
+        lines = commands.upgrade(*specs.values())
+    else:
+        lines = wheels.install_with_cuda(machine, machine.tensorflow_version)
+        lines += [
+            commands.drop_from_path(f.file.folder)
+            for f in faults[:1]
+            if f.file.found_by == "LD_LIBRARY_PATH"
+        ]
+    advice = " The package that pins it may need an environment of its own." if pins else ""
+    return Finding(
+        id="library-too-old",
+        summary=f"{_is(faults)} too old for TensorFlow {machine.tensorflow_version}.",
+        evidence=(*(fault.evidence for fault in faults), *pins),
+        fix=Fix(summary=f"Upgrade it.{advice}", commands=tuple(lines)),
+    )
+
+
+def _needed_version(machine: Machine, library: Library) -> str:
+    build = machine.build
+    if build is None or not library.required:
+        return ""
+    if library.name == "cudnn" and "." in build.cudnn:
+        return build.cudnn
+    if wheels.from_conda(machine):
+        return ""
+    row = compatibility.release_of(build.version)
+    if library.name == "cudnn" and row and numbers(row.cudnn)[:1] == numbers(build.cudnn):
+        return row.cudnn
+    wheel = wheels.wheel_of(wheels.folder_of(library.name), build.cuda)
+    return ".".join(wheels.lowest_allowed(wheels.cuda_bound(machine, wheel)).split(".")[:2])
+
+
+def _blame_absence(
+    machine: Machine, library: Library, file: LibraryFile
+) -> tuple[_Explain, _Fault]:
+    owner = _owner(machine, file)
+    if owner:
+        return _damaged, _Fault(
+            library, file, f"{file.soname} is gone, though {owner.name} {owner.version} lists it"
+        )
+    needed_by = "" if file is library.file else f"{library.file.soname} needs {file.soname}"
+    return _off_path if file.other_copies else _missing, _Fault(library, file, needed_by)
+
+
+def _blame_load_error(machine: Machine, library: Library) -> tuple[_Explain, _Fault]:
+    error, files = library.error, (library.file, *library.dependencies)
+    absent = re.match(r"(\S+): cannot open shared object file", error)
+    if absent and "/" not in absent[1]:
+        return _missing, _Fault(
+            library, LibraryFile(soname=absent[1]), f"{library.file.soname} needs {absent[1]}"
+        )
+    # An undefined symbol begins with the name of the library that should have had it.
+    symbol = re.search(r"undefined symbol: _*(\w+)|(\S+): version .* not found", error)
+    lacking = [
+        file
+        for file in library.dependencies
+        if symbol
+        and (file.soname[3:].split(".")[0] in (symbol[1] or "") or file.soname in (symbol[2] or ""))
+    ]
+    lacking.sort(key=lambda file: -len(file.soname))
+    for file in (*lacking, *files):
+        if _shadows(machine, file):
+            return _shadowed, _Fault(library, file, error)
+    if lacking:
+        return _too_old, _Fault(library, lacking[0], error)
+    named = next((file for file in library.dependencies if file.soname in error), library.file)
+    return _damaged, _Fault(library, named, f"loading {library.file.path}: {error}")
+
+
+def _blame(machine: Machine, library: Library) -> tuple[_Explain, _Fault] | None:
+    # A dependency that was found by a route that is not modelled shows in a clean load.
+    unproven = library.dependencies if library.error or library.name == "cudnn" else ()
+    for file in (library.file, *unproven):
+        if not file.path:
+            return _blame_absence(machine, library, file)
+        if file.damage:
+            explain = _shadowed if _shadows(machine, file) else _damaged
+            return explain, _Fault(library, file, f"{file.path} {file.damage}")
+    if library.error:
+        return _blame_load_error(machine, library)
+    needed = _needed_version(machine, library)
+    found = numbers(library.version)[:2]
+    if len(found) == 2 and found < numbers(needed):
+        explain = _shadowed if _shadows(machine, library.file) else _too_old
+        evidence = f"{library.file.path} is {library.version}; TensorFlow was built with {needed}"
+        # TensorFlow refuses an older cuDNN outright. The others mostly work within a major release.
+        is_cudnn = library.name == "cudnn"
+        return explain, _Fault(
+            library, library.file, evidence, is_cudnn, "cudnn" if is_cudnn else ""
+        )
+    for part in library.dependencies:
+        if (
+            part.soname.startswith("libcudnn_")
+            and _shadows(machine, part)
+            and part.folder != library.file.folder
+        ):
+            return _shadowed, _Fault(
+                library,
+                part,
+                f"{part.path} is not from the same cuDNN as {library.file.path}",
+                trial="cudnn",
+            )
+    return None
+
+
+def _finding(machine: Machine, explain: _Explain, faults: list[_Fault]) -> Finding:
+    finding = explain(machine, faults)
+    owner = _owner(machine, faults[0].file)
+    if owner and explain in (_damaged, _too_old):
+        finding = overlap(machine, owner) or finding
+    # Where a library's own file is at fault, those that only depend on it are blocked.
+    own = [fault for fault in faults if fault.file.soname == fault.library.file.soname] or faults[
+        :1
+    ]
+    culprits = {fault.file.soname for fault in own}
+    own += [fault for fault in faults if fault.file.soname not in culprits]
+    broken = any(f.certain and (f.library.required or f.library.file.path) for f in faults)
+    optional = (
+        machine.build is not None
+        and not any(f.library.required for f in faults)
+        and bool(machine.build.sonames)
+    )
+    return replace(
+        finding,
+        severity="error" if broken and not optional else "warning",
+        evidence=tuple(dict.fromkeys(filter(None, finding.evidence))),
+        topics=tuple(Topic.library(fault.library.name) for fault in own),
+        blocks=tuple(Topic.library(fault.library.name) for fault in faults if fault not in own),
+        trial="cudnn"
+        if all(fault.trial or not fault.certain for fault in faults) and broken
+        else "",
+    )
+
+
+def libraries_load(machine: Machine) -> Iterator[Finding]:
+    build_says = machine.build is not None and bool(machine.build.sonames)
+    blamed = [
+        each
+        for library in machine.libraries
+        if (build_says or library.file.path) and (each := _blame(machine, library))
+    ]
+    # Installing the wheels also mends a library that only a system toolkit has, off the path.
+    installing = any(explain is _missing and fault.library.required for explain, fault in blamed)
+    groups: dict[tuple[_Explain, str], list[_Fault]] = defaultdict(list)
+    for explain, fault in blamed:
+        if explain is _off_path and installing and not _wheel_copy(machine, fault.file):
+            explain = _missing
+        owner = _owner(machine, fault.file)
+        if explain is _shadowed:
+            key = fault.file.folder
+        elif explain is _damaged or (explain is _too_old and owner and overlap(machine, owner)):
+            key = owner.name if owner else fault.file.path
+        else:
+            key = fault.file.soname if fault.file.soname in _SYSTEM_PACKAGES else ""
+        groups[explain, f"{key} {fault.library.required}"].append(fault)
+    for (explain, _), faults in groups.items():
+        yield _finding(machine, explain, faults)

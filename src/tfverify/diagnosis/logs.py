@@ -1,0 +1,56 @@
+"""Which lines of TensorFlow's output matter, and which are harmless."""
+
+import functools
+import re
+
+from tfverify.diagnosis.compatibility import read_table
+from tfverify.machine.facts import Record
+
+# "W0000 00:00:17.3 31 file.cc:7] ", "2024-01-02 03:04:05.6: W dir/file.cc:7] " or "W dir/file.cc:7] "
+PREFIX = re.compile(
+    r"(?:\d{4}-\d\d-\d\d [\d:.]+: )?\b(?P<level>[IWEF])(?:\d{4} [\d:.]+ +\d+)? (?:[A-Za-z]:)?[\w./\\ -]{1,200}\.(?:cc|h):\d+\] ?"
+)
+
+
+class Sign(Record, frozen=True):
+    """A kind of line. One without a `finding` is harmless."""
+
+    words: tuple[str, ...]
+    meaning: str
+    finding: str = ""
+    unless: str = ""
+
+
+@functools.cache
+def signs() -> tuple[Sign, ...]:
+    return read_table("log-lines", dict[str, tuple[Sign, ...]])["signs"]
+
+
+def squeezed(text: str) -> str:
+    """Lower case and without spaces, since a console may break a line anywhere."""
+    return "".join(text.lower().split())
+
+
+@functools.cache
+def _squeezed_signs() -> list[tuple[str, list[str], str, Sign]]:
+    rows = [([squeezed(word) for word in sign.words], sign) for sign in signs()]
+    return [(words[0], words[1:], squeezed(sign.unless), sign) for words, sign in rows]
+
+
+def recognise(line: str) -> Sign | None:
+    text = squeezed(line)
+    for first, rest, unless, sign in _squeezed_signs():
+        if first in text and all(word in text for word in rest) and not (unless and unless in text):
+            return sign
+    return None
+
+
+def telling_lines(log: str, most: int = 3) -> list[str]:
+    """The last warnings and errors in a log that are not known to be harmless."""
+    lines = []
+    for line in log.splitlines():
+        prefix = PREFIX.match(line)
+        sign = recognise(line)
+        if (sign and sign.finding) or (not sign and prefix and prefix["level"] != "I"):
+            lines.append(line[prefix.end() if prefix else 0 :].strip()[:300])
+    return list(dict.fromkeys(lines))[-most:]

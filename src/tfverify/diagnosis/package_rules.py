@@ -1,0 +1,114 @@
+"""What the wheels' RECORD files show: packages installed over each other, and lost files."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from tfverify.diagnosis import wheels
+from tfverify.diagnosis.commands import Commands
+from tfverify.diagnosis.findings import Finding, Fix, Topic
+from tfverify.machine.facts import Machine, Package
+from tfverify.machine.names import is_tensorflow
+from tfverify.versions import numbers
+
+
+def reinstall(machine: Machine, package: Package) -> list[str]:
+    commands = Commands(machine)
+    if package.installer == "conda":
+        return commands.conda_install(f"{package.name}={package.version}", force=True)
+    return commands.reinstall(f"{package.name}=={package.version}")
+
+
+def _twins(machine: Machine, package: Package) -> list[Package]:
+    """All the packages that own this one's files, with the one to keep first."""
+    own = set(package.binaries)
+    twins = [each for each in machine.environment.packages if own.intersection(each.binaries)]
+    suffix = f"-cu{numbers(machine.build.cuda)[0]}" if machine.build and machine.build.cuda else ""
+    return sorted(
+        twins,
+        key=lambda each: (
+            each.name != "tensorflow",
+            "-cpu" in each.name,
+            not each.name.endswith(suffix),
+        ),
+    )
+
+
+def overlap(machine: Machine, package: Package) -> Finding | None:
+    twins = _twins(machine, package)
+    if len(twins) < 2:
+        return None
+    keep, *others = twins
+    names = [other.name for other in others]
+    shared = next((path for path in keep.binaries if path in others[0].binaries), "")
+    changed = [
+        f"{file.path} {file.problem} by {keep.name}"
+        for file in keep.damaged
+        if "bytes" in file.problem
+    ]
+    lines = [*Commands(machine).uninstall(*names), *reinstall(machine, keep)]
+    if (
+        is_tensorflow(keep.name)
+        and machine.libraries
+        and not all(each.file.path for each in machine.libraries)
+    ):
+        lines += wheels.install_with_cuda(machine, keep.version)
+    return Finding(
+        id="packages-overlap",
+        severity="error" if keep.damaged else "warning",
+        summary=f"{' and '.join(f'{each.name} {each.version}' for each in twins)} install the same files, and overwrite each other.",
+        evidence=(f"both own {shared}", *changed[:2]),
+        fix=Fix(
+            summary=f"Remove {', '.join(names)}, then reinstall {keep.name}.", commands=tuple(lines)
+        ),
+        topics=(Topic.PACKAGES,),
+    )
+
+
+def _damage(machine: Machine, package: Package) -> Finding | None:
+    lost = [file for file in package.damaged if file.unusable]
+    if not lost:
+        return None
+    return Finding(
+        id="library-damaged",
+        summary=f"{package.name} {package.version} has {len(lost)} damaged or lost {'files' if lost[1:] else 'file'}.",
+        evidence=tuple(f"{file.path} {file.problem}" for file in lost[:3]),
+        fix=Fix(summary=f"Reinstall {package.name}.", commands=tuple(reinstall(machine, package))),
+    )
+
+
+def tensorflow_files(machine: Machine) -> Finding | None:
+    """TensorFlow's own wheel: overwritten by a twin, or damaged."""
+    package = wheels.tensorflow_package(machine)
+    return package and (overlap(machine, package) or _damage(machine, package))
+
+
+def nvidia_wheels_are_whole(machine: Machine, already: list[Finding]) -> Iterator[Finding]:
+    """Wheels whose fault no library check has met, such as NCCL's."""
+    told = {finding.fix for finding in already}
+    used = {
+        file.path
+        for each in machine.libraries
+        if each.required
+        for file in (each.file, *each.dependencies)
+    }
+    for package in machine.environment.packages:
+        finding = (
+            None
+            if is_tensorflow(package.name)
+            else overlap(machine, package) or _damage(machine, package)
+        )
+        if finding and finding.fix not in told:
+            told.add(finding.fix)
+            # A twin that has overwritten a library in use is for another CUDA, though it loads.
+            in_use = (
+                finding.id == "packages-overlap"
+                and finding.is_error
+                and used.intersection(package.binaries)
+            )
+            yield replace(
+                finding,
+                severity="error" if in_use else "warning",
+                topics=(Topic.PACKAGES,),
+                trial="cudnn" if in_use and "cudnn" in package.name else "",
+            )

@@ -1,0 +1,239 @@
+"""The profile that --expect names: what a machine should have."""
+
+import difflib
+import json
+import math
+import operator
+import re
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tfverify.diagnosis.findings import Finding, Fix, Topic
+from tfverify.machine.facts import Machine, Record
+from tfverify.machine.names import model_name
+from tfverify.versions import numbers, release
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
+    ">=": operator.ge,
+    "<=": operator.le,
+    "==": operator.eq,
+    ">": operator.gt,
+    "<": operator.lt,
+    "=": operator.eq,
+    "": operator.eq,
+}
+_VERSION = re.compile(r"\s*(>=|<=|==|>|<|=|)\s*v?(\d{1,9}(?:\.\d{1,9})*)(?:\.[*x])?\s*", re.ASCII)
+_MEMORY = re.compile(r"\s*(>=|)\s*(\d{1,9}(?:\.\d+)?)\s*(gib|gb|g|mib|mb)\s*", re.I | re.ASCII)
+# Cards show less than is on the box: a 16 GB T4 has about 14.6 GiB.
+_LEAST, _MOST = 0.88, 1.02
+
+
+class ProfileError(ValueError):
+    pass
+
+
+class Profile(Record, frozen=True):
+    count: int | None = None
+    names: tuple[str, ...] = ()
+    compute_capability: str = ""
+    memory: str = ""
+    driver: str = ""
+    tensorflow: str = ""
+
+    @property
+    def describes_gpus(self) -> bool:
+        return bool(self.count or self.names or self.compute_capability or self.memory)
+
+
+def version_matches(wanted: str, found: str) -> bool:
+    """ "2.22" matches 2.22.1: only as many parts are compared as the profile gives."""
+    for clause in wanted.split(","):
+        parsed = _VERSION.fullmatch(clause)
+        assert parsed
+        bound = numbers(parsed[2])
+        parts = (*numbers(found), *[0] * len(bound))[: len(bound)]
+        if not numbers(found) or not _OPERATORS[parsed[1]](parts, bound):
+            return False
+    return True
+
+
+def memory_matches(wanted: str, found_mib: int | None) -> bool:
+    parsed = _MEMORY.fullmatch(wanted)
+    assert parsed
+    at_least, unit = parsed[1], parsed[3].lower()
+    share = (found_mib or 0) / (float(parsed[2]) * (1024 if unit.startswith("g") else 1))
+    if at_least:
+        return share >= (1 if unit.endswith("ib") else _LEAST)
+    return _LEAST <= share <= _MOST
+
+
+def _count(value: Any) -> int:
+    if not re.fullmatch(r"\s*[1-9]\d{0,5}(\.0+)?\s*", str(value)):
+        raise ProfileError("a whole number of 1 or more")
+    return int(float(value))
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    names = value if isinstance(value, list) else [value]
+    if not names or not all(isinstance(name, str) and model_name(name) for name in names):
+        raise ProfileError('a name such as "GTX 1080 Ti", or a list of names')
+    return tuple(name.strip() for name in names)
+
+
+def _version(example: str) -> Callable[[Any], str]:
+    def read(value: Any) -> str:
+        clauses = [_VERSION.fullmatch(clause) for clause in str(value).split(",")]
+        # "6,1" is a decimal comma, not two versions at once.
+        if not all(clause and (clause[1] or len(clauses) == 1) for clause in clauses):
+            raise ProfileError(f'a version such as "{example}" or ">={example}"')
+        return ",".join(f"{clause[1]}{clause[2]}" for clause in clauses if clause)
+
+    return read
+
+
+def _memory(value: Any) -> str:
+    parsed = _MEMORY.fullmatch(str(value))
+    if not parsed or not float(parsed[2]):
+        raise ProfileError('an amount with its unit, such as "11 GB" or ">=8 GiB"')
+    unit = {"g": "GB", "gb": "GB", "gib": "GiB", "mb": "MB", "mib": "MiB"}[parsed[3].lower()]
+    return f"{parsed[1]}{parsed[2]} {unit}"
+
+
+_READERS: dict[str, dict[str, Callable[[Any], Any]]] = {
+    "gpu": {
+        "count": _count,
+        "name": _names,
+        "compute_capability": _version("6.1"),
+        "memory": _memory,
+    },
+    "software": {"driver": _version("525"), "tensorflow": _version("2.22")},
+}
+
+
+def _unknown(kind: str, name: str, known: list[str]) -> ProfileError:
+    close = difflib.get_close_matches(name.lower(), known, n=1)
+    hint = f"did you mean {close[0]!r}?" if close else f"the choices are {', '.join(known)}"
+    return ProfileError(f"unknown {kind} {name!r}; {hint}")
+
+
+def parse_profile(text: str) -> Profile:
+    try:
+        # As text, an unquoted 2.20 stays 2.20.
+        document = tomllib.loads(text, parse_float=str)
+    except (ValueError, RecursionError) as error:
+        raise ProfileError(
+            f"is not valid TOML: {error}. Put text and versions in straight quotes"
+        ) from None
+    fields = {}
+    for section, values in document.items():
+        if section not in _READERS:
+            homes = [home for home, keys in _READERS.items() if section in keys]
+            raise (
+                ProfileError(f"{section!r} belongs under [{homes[0]}]")
+                if homes
+                else _unknown("section", section, list(_READERS))
+            )
+        if not isinstance(values, dict):
+            raise ProfileError(f"{section!r} must be a section, written [{section}]")
+        for key, value in values.items():
+            if key not in _READERS[section]:
+                raise _unknown(f"key in [{section}]:", key, list(_READERS[section]))
+            try:
+                fields["names" if key == "name" else key] = _READERS[section][key](value)
+            except ProfileError as error:
+                raise ProfileError(f"{section}.{key} is {value!r}; it must be {error}") from None
+    if not fields:
+        raise ProfileError("expects nothing; `tfverify profile` prints one to start from")
+    return Profile(**fields)
+
+
+def _miss(
+    id: str, topic: str, what: str, wanted: object, found: object, gpu: int | None = None
+) -> Finding:
+    return Finding(
+        id=id,
+        summary=f"{what} is {found}; the profile expects {wanted}.",
+        evidence=(f"expected {wanted}", f"found {found}"),
+        fix=Fix(summary="Mend the machine, or the profile if the change was meant."),
+        topics=(topic,),
+        gpu=gpu,
+    )
+
+
+def gpu_misses(profile: Profile, machine: Machine) -> Iterator[Finding]:
+    def miss(what: str, wanted: object, found: object, gpu: int | None = None) -> Finding:
+        return _miss("unexpected-gpu", Topic.EXPECTED_GPU, what, wanted, found, gpu)
+
+    count = len(machine.gpus)
+    if profile.describes_gpus and count != (profile.count or max(count, 1)):
+        yield miss("The number of GPUs", profile.count or "at least 1", count)
+    for gpu in machine.gpus:
+        label = f"of GPU {gpu.index}"
+        if profile.names and model_name(gpu.name) not in map(model_name, profile.names):
+            yield miss(
+                f"The name {label}", " or ".join(profile.names), gpu.name or "unknown", gpu.index
+            )
+        wanted = profile.compute_capability
+        if wanted and not version_matches(wanted, gpu.capability):
+            yield miss(
+                f"The compute capability {label}", wanted, gpu.capability or "unknown", gpu.index
+            )
+        if profile.memory and not memory_matches(profile.memory, gpu.memory_mib):
+            found = f"{gpu.memory_mib / 1024:.1f} GiB" if gpu.memory_mib else "unknown"
+            yield miss(f"The memory {label}", profile.memory, found, gpu.index)
+
+
+def software_misses(profile: Profile, machine: Machine) -> Iterator[Finding]:
+    for what, wanted, found in (
+        ("The driver", profile.driver, machine.driver_version),
+        ("TensorFlow", profile.tensorflow, machine.tensorflow_version),
+    ):
+        if wanted and not version_matches(wanted, found):
+            yield _miss(
+                "unexpected-version",
+                Topic.EXPECTED_SOFTWARE,
+                what,
+                wanted,
+                found or "absent or unknown",
+            )
+
+
+def _same_or_lowest(values: list[str]) -> str:
+    return values[0] if len(set(values)) == 1 else f">={min(values, key=numbers)}"
+
+
+def _on_the_box(memory_mib: int) -> str:
+    rounded = f"{math.ceil(memory_mib / 1024)} GB"
+    return rounded if memory_matches(rounded, memory_mib) else f"{memory_mib} MiB"
+
+
+def write_profile(machine: Machine) -> str:
+    """A profile that this machine meets. What is unknown is left out."""
+    gpus = machine.gpus
+    names = sorted({gpu.name for gpu in gpus})
+    gpu: dict[str, Any] = {"count": len(gpus)} if gpus else {}
+    if gpus and all(map(model_name, names)):
+        gpu["name"] = names if names[1:] else names[0]
+    if gpus and all(each.capability for each in gpus):
+        gpu["compute_capability"] = _same_or_lowest([each.capability for each in gpus])
+    if gpus and all(each.memory_mib for each in gpus):
+        gpu["memory"] = _same_or_lowest([_on_the_box(each.memory_mib or 0) for each in gpus])
+    software = {
+        "driver": f">={machine.driver_version}" if gpus and machine.driver_version else "",
+        "tensorflow": release(machine.tensorflow_version),
+    }
+    sections = []
+    for section, values in (("gpu", gpu), ("software", software)):
+        lines = [
+            f"{key} = {json.dumps(value, ensure_ascii=False)}\n"
+            for key, value in values.items()
+            if value
+        ]
+        sections += [f"[{section}]\n{''.join(lines)}"] if lines else []
+    return "\n".join(sections)

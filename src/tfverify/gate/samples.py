@@ -1,0 +1,51 @@
+"""What timing produces."""
+
+from typing import Annotated
+
+import msgspec
+
+# Bounded, so that ratios of them stay finite.
+Positive = Annotated[float, msgspec.Meta(ge=1e-12, le=1e12)]
+Process = Annotated[tuple[Positive, ...], msgspec.Meta(min_length=1)]
+
+
+class Conditions(msgspec.Struct, frozen=True, kw_only=True):
+    """The GPU's state while it was timed. None means that NVML did not say."""
+
+    clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    hottest_celsius: int | None = None
+    throttle_reasons: tuple[str, ...] = ()
+    other_users: tuple[str, ...] = ()
+
+
+class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
+    """`samples` holds seconds per step, a list for each fresh process."""
+
+    id: str
+    workload_version: int
+    gpu: int | None = None
+    batch: Annotated[int, msgspec.Meta(ge=1, le=10**12)]
+    precision: str
+    samples: Annotated[tuple[Process, ...], msgspec.Meta(min_length=1)]
+    unit: str = "items"
+    first_call_s: tuple[Positive, ...] = ()
+    peak_memory_mib: tuple[Positive, ...] = ()
+    conditions: Conditions | None = None
+
+    @property
+    def key(self) -> tuple[str, int | None]:
+        return self.id, self.gpu
+
+    @property
+    def workload(self) -> str:
+        """Figures compare only where this is the same."""
+        return f"version {self.workload_version}, batch {self.batch}, {self.precision}"
+
+    def joined(self, other: "Benchmark") -> "Benchmark":
+        return msgspec.structs.replace(
+            self,
+            samples=self.samples + other.samples,
+            first_call_s=self.first_call_s + other.first_call_s,
+            peak_memory_mib=self.peak_memory_mib + other.peak_memory_mib,
+        )

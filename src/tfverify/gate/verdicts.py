@@ -1,0 +1,213 @@
+"""Judges each benchmark of a run against a baseline's."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Literal
+
+import msgspec
+
+from tfverify.gate.interval import (
+    FEWEST_PROCESSES,
+    Interval,
+    Samples,
+    Side,
+    between_pairs,
+    between_runs,
+)
+from tfverify.gate.samples import Benchmark, Conditions
+from tfverify.gate.tolerances import FIRST_CALL, MEMORY, STEP, Tolerances
+
+Outcome = Literal["within tolerance", "faster", "slower", "inconclusive", "not comparable"]
+Verdict = Literal["passed", "failed", "slower", "inconclusive"]
+
+# The same work on the same hardware seldom gets twice as fast, unless some of it is left out.
+_UNBELIEVABLE = 0.5
+_MORE_PROCESSES = (10, 15, 20, 30, 50)
+
+
+class Judgement(msgspec.Struct, frozen=True, kw_only=True):
+    """`ratio` is the later figure over the earlier one: above 1 is worse."""
+
+    id: str
+    gpu: int | None = None
+    metric: str = STEP
+    outcome: Outcome
+    tolerance_percent: float = 0.0
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    unbelievable: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def verdict_of(judgements: Iterable[Judgement]) -> Verdict:
+    """Having compared nothing is no pass."""
+    outcomes = {judgement.outcome for judgement in judgements}
+    if "slower" in outcomes:
+        return "slower"
+    return "passed" if outcomes and outcomes <= {"within tolerance", "faster"} else "inconclusive"
+
+
+def outcome_of(interval: Interval, tolerance_percent: float) -> Outcome:
+    limit = 1 + tolerance_percent / 100
+    if interval.low > limit:
+        return "slower"
+    if interval.high > limit:
+        return "inconclusive"
+    return "faster" if interval.high < 1 / limit else "within tolerance"
+
+
+def _wider_tolerance(interval: Interval) -> str:
+    return f"a tolerance of {math.ceil(100 * (interval.high - 1))}%"
+
+
+def _what_would_settle(
+    before: Side, after: Side, interval: Interval, tolerance: float, judged: int, drifts: bool
+) -> str:
+    ways = []
+    for count in _MORE_PROCESSES:
+        more = (replace(side, count=max(count, side.count)) for side in (before, after))
+        if (
+            outcome_of(between_runs(*more, judged=judged, drifts=drifts), tolerance)
+            != "inconclusive"
+        ):
+            ways.append(f"more runs, about {count} processes a side")
+            break
+    ways.append(_wider_tolerance(interval))
+    noise = max(before.noise, after.noise)
+    ways += [f"a quieter machine (the noise is {noise:.0%})", "or `tfverify ab`"]
+    return f"to settle it: {', '.join(ways)}"
+
+
+def _judgement(
+    benchmark: Benchmark,
+    metric: str,
+    interval: Interval,
+    tolerance: float,
+    outcome: Outcome,
+    notes: list[str],
+) -> Judgement:
+    unbelievable = metric == STEP and outcome == "faster" and interval.ratio < _UNBELIEVABLE
+    if unbelievable:
+        notes = [
+            *notes,
+            f"{1 / interval.ratio:.1f} times as fast is hard to believe: see that both sides do the same work",
+        ]
+    return Judgement(
+        id=benchmark.id,
+        gpu=benchmark.gpu,
+        metric=metric,
+        outcome=outcome,
+        tolerance_percent=tolerance,
+        ratio=interval.ratio,
+        low=interval.low,
+        high=interval.high,
+        unbelievable=unbelievable,
+        notes=tuple(notes),
+    )
+
+
+def not_comparable(benchmark: Benchmark, why: str, metric: str = STEP) -> Judgement:
+    return Judgement(
+        id=benchmark.id, gpu=benchmark.gpu, metric=metric, outcome="not comparable", notes=(why,)
+    )
+
+
+def _explanations(before: Conditions | None, after: Conditions | None) -> Iterator[str]:
+    before, after = before or Conditions(), after or Conditions()
+    for clock, was, now in (
+        ("GPU's", before.clock_mhz, after.clock_mhz),
+        ("memory", before.memory_clock_mhz, after.memory_clock_mhz),
+    ):
+        if was and now and now < 0.97 * was:
+            yield f"the {clock} clock was {now} MHz, against {was}"
+    if reasons := [each for each in after.throttle_reasons if each not in before.throttle_reasons]:
+        heat = f", at up to {after.hottest_celsius} C" if after.hottest_celsius else ""
+        yield f"the GPU was throttled ({', '.join(reasons)}){heat}"
+    if after.other_users:
+        yield f"the GPU was shared with {', '.join(after.other_users)}"
+
+
+def _judge_metric(
+    after: Benchmark, metric: str, sides: tuple[Samples, Samples], tolerance: float, judged: int
+) -> Judgement:
+    earlier, later = map(Side.of, sides)
+    # The looser tolerances of the other figures are their allowance for drift.
+    drifts = metric == STEP
+    interval = between_runs(earlier, later, judged, drifts=drifts)
+    outcome = outcome_of(interval, tolerance)
+    notes = []
+    if min(map(len, sides)) < FEWEST_PROCESSES:
+        outcome = "inconclusive"
+        notes.append(f"to settle it: more runs, with at least {FEWEST_PROCESSES} processes a side")
+    elif outcome == "inconclusive":
+        notes.append(_what_would_settle(earlier, later, interval, tolerance, judged, drifts))
+    if drifts and (strays := earlier.strays + later.strays):
+        notes.append(
+            f"{strays} of {sum(map(len, sides))} processes lay far from the rest, and were set aside"
+        )
+    return _judgement(after, metric, interval, tolerance, outcome, notes)
+
+
+def _judge_one(
+    before: Benchmark, after: Benchmark, tolerances: Tolerances, judged: int
+) -> Iterator[Judgement]:
+    if before.workload != after.workload:
+        yield not_comparable(
+            after, f"the workload changed from {before.workload} to {after.workload}"
+        )
+        return
+    step = _judge_metric(
+        after, STEP, (before.samples, after.samples), tolerances.percent(after.id), judged
+    )
+    if step.outcome in ("slower", "inconclusive") and (step.ratio or 0) > 1:
+        why = [
+            f"this may explain it: {each}"
+            for each in _explanations(before.conditions, after.conditions)
+        ]
+        step = msgspec.structs.replace(step, notes=(*why, *step.notes))
+    yield step
+    for metric, was, now in (
+        (FIRST_CALL, before.first_call_s, after.first_call_s),
+        (MEMORY, before.peak_memory_mib, after.peak_memory_mib),
+    ):
+        if was and now:
+            sides = ([[each] for each in was], [[each] for each in now])
+            yield _judge_metric(after, metric, sides, tolerances.percent(after.id, metric), judged)
+        elif was:
+            yield not_comparable(after, "the later run did not measure it", metric)
+
+
+def judge(
+    baseline: Sequence[Benchmark], run: Sequence[Benchmark], tolerances: Tolerances
+) -> list[Judgement]:
+    """Every benchmark of either side gets a judgement, so none can slip through unjudged."""
+    earlier = {benchmark.key: benchmark for benchmark in baseline}
+    judged = max(len(baseline), len(run))
+    judgements: list[Judgement] = []
+    for benchmark in run:
+        if benchmark.key in earlier:
+            judgements += _judge_one(earlier.pop(benchmark.key), benchmark, tolerances, judged)
+        else:
+            judgements.append(not_comparable(benchmark, "the baseline does not have it"))
+    return judgements + [
+        not_comparable(each, "the later run does not have it") for each in earlier.values()
+    ]
+
+
+def judge_pairs(
+    first: Benchmark, second: Benchmark, tolerances: Tolerances, judged: int
+) -> Judgement:
+    """For `ab`, where the two sides' samples were taken in turn."""
+    tolerance = tolerances.percent(second.id)
+    interval = between_pairs(first.samples, second.samples, judged)
+    outcome = (
+        outcome_of(interval, tolerance)
+        if len(first.samples) >= FEWEST_PROCESSES
+        else "inconclusive"
+    )
+    advice = f"to settle it: more pairs (a larger --time-budget), {_wider_tolerance(interval)}, or a quieter machine"
+    return _judgement(
+        second, STEP, interval, tolerance, outcome, [advice] if outcome == "inconclusive" else []
+    )

@@ -1,0 +1,1 @@
+"""Gathers facts about the host, driver, devices, libraries and packages. Judges nothing."""

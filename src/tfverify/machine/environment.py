@@ -1,0 +1,166 @@
+"""Facts about the checked Python: where it is, what made it, and what is installed in it."""
+
+import contextlib
+import csv
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from tfverify.child.process import ChildError, Children
+from tfverify.errors import UsageError
+from tfverify.machine.elf import read_elf
+from tfverify.machine.facts import DamagedFile, Environment, Package
+from tfverify.machine.names import canonical, is_tensorflow
+
+_START_DEADLINE_S = 60.0
+_CONDA_TOOLS = ("micromamba", "mamba", "conda")
+_BINARY = re.compile(r"\.so(\.[\d.]+)?$|\.dll$|\.pyd$|/ptxas(\.exe)?$|/libdevice[^/]*\.bc$")
+
+
+def find_python(given: str | None) -> str:
+    """An interpreter from a path, an environment folder or a command name.
+
+    Links are kept: a virtual environment's python is a link to one that lacks its packages.
+    """
+    if given is None:
+        return sys.executable
+    path = Path(os.path.expanduser(given))
+    if given and path.is_dir():
+        inside = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
+        found = next((path / name for name in inside if (path / name).exists()), None)
+        if found is None:
+            raise UsageError(f"--python {given}: this folder has no bin/python")
+        return os.path.abspath(found)
+    if command := shutil.which(str(path)) or shutil.which(f"./{path}"):
+        return os.path.abspath(command)
+    cause = "is not an executable file" if given and path.exists() else "no such file or folder"
+    raise UsageError(f"--python {given}: {cause}")
+
+
+def read_if_there(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return ""
+
+
+def _recorded_binaries(info: Path) -> Iterator[tuple[str, int | None]]:
+    lines = (
+        line for line in read_if_there(info / "RECORD").splitlines() if "/include/" not in line
+    )
+    site = os.path.realpath(info.parent)
+    for row in csv.reader(lines):
+        if len(row) == 3 and _BINARY.search(row[0]):
+            yield os.path.normpath(os.path.join(site, row[0])), int(row[2]) if row[2] else None
+
+
+def _damage(path: str, recorded_size: int | None) -> Iterator[DamagedFile]:
+    try:
+        size = os.stat(path).st_size
+    except OSError:
+        yield DamagedFile(path=path, problem="is missing")
+        return
+    if recorded_size not in (None, size):
+        problem = f"has {size:,} bytes, but {recorded_size:,} were installed"
+        # strip and patchelf change the size and leave a library that works.
+        unusable = (
+            bool(read_elf(path).damage)
+            if ".so" in os.path.basename(path)
+            else size < (recorded_size or 0)
+        )
+        yield DamagedFile(path=path, problem=problem, unusable=unusable)
+
+
+def _read_package(info: Path) -> Package | None:
+    # importlib.metadata would cost more than the rest of `doctor --fast` in a large environment.
+    header = (read_if_there(info / "METADATA") or read_if_there(info / "PKG-INFO")).partition(
+        "\n\n"
+    )[0]
+    fields = dict(re.findall(r"(?m)^(Name|Version): *(\S+)", header))
+    if len(fields) < 2:
+        return None
+    name = canonical(fields["Name"])
+    installer = read_if_there(info / "INSTALLER").strip()
+    requires = re.findall(r"(?m)^Requires-Dist: *(.+)", header)
+    # A requirement given by URL may hold credentials.
+    requires = [line for line in requires if "://" not in line]
+    if not is_tensorflow(name) and name != "keras":
+        requires = [line for line in requires if line.lower().startswith("nvidia")]
+    ours = is_tensorflow(name) or name.startswith("nvidia-")
+    binaries = dict(_recorded_binaries(info)) if ours else {}
+    # conda patches binaries after their sizes are recorded.
+    checked = {} if installer == "conda" else binaries
+    return Package(
+        name=name,
+        version=fields["Version"],
+        installer=installer,
+        requires=tuple(requires),
+        # TensorFlow's hundred extension modules would only swell the report.
+        binaries=tuple(p for p in binaries if not is_tensorflow(name) or "libtensorflow" in p),
+        damaged=tuple(file for path, size in checked.items() for file in _damage(path, size)),
+    )
+
+
+def _read_packages(import_path: tuple[str, ...]) -> tuple[Package, ...]:
+    found: dict[str, Package] = {}
+    for folder in import_path:
+        for info in sorted(Path(folder).glob("*-info")):
+            if package := _read_package(info):
+                found.setdefault(package.name, package)
+    return tuple(sorted(found.values(), key=lambda package: package.name))
+
+
+def _tools(prefix: Path) -> dict[str, str]:
+    tools = {}
+    history = read_if_there(prefix / "conda-meta/history")
+    used = re.findall(r"(?m)^# cmd: (\S*(?:conda|mamba))\s", history)
+    for command in [*used[:1], os.environ.get("CONDA_EXE", ""), *_CONDA_TOOLS]:
+        if path := shutil.which(command):
+            tools.setdefault("conda", path)
+    if path := shutil.which("uv"):
+        tools["uv"] = path
+    return tools
+
+
+def _made_by(prefix: Path) -> str:
+    if (prefix / "conda-meta").is_dir():
+        return "conda"
+    return "uv" if re.search(r"(?m)^uv *=", read_if_there(prefix / "pyvenv.cfg")) else "pip"
+
+
+def _installed_origin(import_path: tuple[str, ...]) -> str:
+    """The TensorFlow that a package manager put there, whatever else may come first."""
+    for folder in map(Path, import_path):
+        names = (canonical(info.name.partition("-")[0]) for info in folder.glob("*-info"))
+        with contextlib.suppress(OSError):
+            if (folder / "tensorflow/__init__.py").exists() and any(map(is_tensorflow, names)):
+                return str(folder / "tensorflow/__init__.py")
+    return ""
+
+
+def read_environment(children: Children, python: str) -> Environment:
+    try:
+        with children.start(python) as child:
+            facts = child.call(_START_DEADLINE_S, "machine.probes.interpreter.describe")
+    except (OSError, ChildError) as error:
+        log = error.log.strip().splitlines()[-1:] if isinstance(error, ChildError) else []
+        cause = ": ".join([str(error), *log])
+        raise UsageError(
+            f"--python {python}: is not a working Python 3.8 or later ({cause})"
+        ) from None
+    environment = msgspec.convert(facts, Environment)
+    prefix = Path(environment.prefix)
+    return replace(
+        environment,
+        python=python,
+        made_by=_made_by(prefix),
+        tools=_tools(prefix),
+        installed_origin=_installed_origin(environment.import_path),
+        packages=_read_packages(environment.import_path),
+    )

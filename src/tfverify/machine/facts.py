@@ -1,0 +1,259 @@
+"""What is known about a machine. None and "" mean unknown; all of it goes into the report."""
+
+import re
+
+import msgspec
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    """Fields added to a record need a default, so that older reports still open."""
+
+
+class PciCard(Record, frozen=True):
+    address: str
+    device_id: int = 0
+    driver: str = ""
+
+
+class Host(Record, frozen=True):
+    system: str = ""
+    distributions: tuple[str, ...] = ()
+    kernel: str = ""
+    architecture: str = ""
+    cpu_model: str = ""
+    cpu_count: int = 0
+    avx: bool | None = None
+    virtual: bool = False
+    memory_mib: int | None = None
+    wsl: bool = False
+    tegra: bool = False
+    container: bool = False
+    is_root: bool = False
+    shell: str = "sh"
+    pci_cards: tuple[PciCard, ...] = ()
+    module_version: str = ""
+    loaded_modules: tuple[str, ...] = ()
+    kernels_with_module: tuple[str, ...] = ()
+    installed_driver: str = ""
+    secure_boot: bool | None = None
+    device_nodes: tuple[str, ...] = ()
+    refused_nodes: tuple[str, ...] = ()
+    fabric_manager: str | None = None
+    fabric_manager_running: bool = False
+    vc_runtime: bool | None = None
+    variables: dict[str, str] = {}
+
+
+class DamagedFile(Record, frozen=True):
+    path: str
+    problem: str
+    unusable: bool = True
+
+
+class Package(Record, frozen=True):
+    name: str
+    version: str
+    installer: str = ""
+    requires: tuple[str, ...] = ()
+    binaries: tuple[str, ...] = ()
+    damaged: tuple[DamagedFile, ...] = ()
+
+
+class Environment(Record, frozen=True):
+    python: str = ""
+    version: str = ""
+    prefix: str = ""
+    folder: str = ""
+    import_path: tuple[str, ...] = ()
+    tensorflow_origin: str = ""
+    installed_origin: str = ""
+    made_by: str = "pip"
+    has_pip: bool = True
+    externally_managed: bool = False
+    tools: dict[str, str] = {}
+    packages: tuple[Package, ...] = ()
+
+    def package(self, name: str) -> Package | None:
+        return next((package for package in self.packages if package.name == name), None)
+
+    def owners(self, path: str) -> list[Package]:
+        return [package for package in self.packages if path in package.binaries]
+
+
+class Build(Record, frozen=True):
+    """The installed TensorFlow, read from its files without importing it."""
+
+    folder: str = ""
+    version: str = ""
+    distribution: str = ""
+    is_cuda: bool | None = None
+    cuda: str = ""
+    cudnn: str = ""
+    sonames: dict[str, str] = {}
+    optional: tuple[str, ...] = ()
+    needs_nvml: bool = False
+    machine_code: tuple[str, ...] = ()
+    ptx: tuple[str, ...] = ()
+    rpath: tuple[str, ...] = ()
+    runpath: tuple[str, ...] = ()
+
+
+class LibraryFile(Record, frozen=True):
+    """A library as the loader resolves it. An empty `path` means that it is not found."""
+
+    soname: str
+    path: str = ""
+    folder: str = ""
+    found_by: str = ""
+    damage: str = ""
+    other_copies: tuple[str, ...] = ()
+
+
+class Library(Record, frozen=True):
+    name: str
+    file: LibraryFile
+    required: bool = False
+    version: str = ""
+    error: str = ""
+    dependencies: tuple[LibraryFile, ...] = ()
+    other_majors: tuple[str, ...] = ()
+
+
+class Gpu(Record, frozen=True):
+    index: int
+    name: str = ""
+    uuid: str = ""
+    pci_id: str = ""
+    capability: str = ""
+    multiprocessors: int | None = None
+    clock_mhz: int | None = None
+    memory_mib: int | None = None
+    free_mib: int | None = None
+    peer_access: dict[int, bool | None] = {}
+    # "" where the step succeeded, None where it was not tried.
+    context_error: str | None = None
+    copy_error: str | None = None
+    kernel_error: str | None = None
+
+
+class Driver(Record, frozen=True):
+    file: LibraryFile = LibraryFile(soname="libcuda.so.1")
+    load_error: str = ""
+    crash: str = ""
+    init_code: int | None = None
+    init_error: str = ""
+    cuda: str = ""
+    gpus: tuple[Gpu, ...] = ()
+
+
+class GpuUser(Record, frozen=True):
+    pid: int
+    name: str = ""
+    memory_mib: int | None = None
+
+
+class NvmlCard(Record, frozen=True):
+    name: str | None = None
+    uuid: str | None = None
+    pci_id: str | None = None
+    memory_mib: int | None = None
+    free_mib: int | None = None
+    power_limit_w: float | None = None
+    mig: bool | None = None
+    mig_slices: int | None = None
+    users: tuple[GpuUser, ...] = ()
+
+
+class Nvml(Record, frozen=True):
+    code: int | None = None
+    error: str = ""
+    driver_version: str | None = None
+    cards: tuple[NvmlCard, ...] = ()
+
+
+class Toolchain(Record, frozen=True):
+    """What XLA would compile with."""
+
+    data_dir: str = ""
+    data_dir_exists: bool = False
+    ptxas: str = ""
+    ptxas_version: str = ""
+    ptxas_targets: tuple[str, ...] = ()
+    libdevice: str = ""
+    wheel_dir: str = ""
+    wheel_ptxas_version: str = ""
+    wheel_targets: tuple[str, ...] = ()
+    nvcc: str = ""
+    nvcc_version: str = ""
+
+
+class ListedGpu(Record, frozen=True):
+    name: str = ""
+    capability: str = ""
+
+
+class Runtime(Record, frozen=True):
+    """TensorFlow once imported. `gpus` is None where it was not asked for them."""
+
+    version: str = ""
+    is_cuda: bool | None = None
+    import_error: str = ""
+    import_trace: str = ""
+    gpus: tuple[ListedGpu, ...] | None = None
+    listing_error: str = ""
+    mapped: tuple[str, ...] = ()
+    log: str = ""
+
+    def mapped_copies(self, soname: str) -> list[str]:
+        return [
+            path for path in self.mapped if f"{path.rpartition('/')[2]}.".startswith(f"{soname}.")
+        ]
+
+
+class Trial(Record, frozen=True):
+    """A real op, run to test what a table predicts."""
+
+    gpu: int
+    op: str
+    error: str = ""
+
+
+class Machine(Record, frozen=True):
+    """`driver`, `nvml` and `runtime` are None where they were not looked at."""
+
+    host: Host = Host()
+    environment: Environment = Environment()
+    build: Build | None = None
+    driver: Driver | None = None
+    nvml: Nvml | None = None
+    libraries: tuple[Library, ...] = ()
+    toolchain: Toolchain | None = None
+    runtime: Runtime | None = None
+    trials: tuple[Trial, ...] = ()
+
+    @property
+    def gpus(self) -> tuple[Gpu, ...]:
+        return self.driver.gpus if self.driver else ()
+
+    @property
+    def driver_version(self) -> str:
+        in_file_name = self.driver and re.search(r"\.so\.(\d{3}\.[\d.]+)$", self.driver.file.path)
+        return (
+            (self.nvml and self.nvml.driver_version)
+            or self.host.module_version
+            or (in_file_name[1] if in_file_name else "")
+        )
+
+    @property
+    def tensorflow_version(self) -> str:
+        return (self.runtime and self.runtime.version) or (self.build.version if self.build else "")
+
+    def library(self, name: str) -> Library | None:
+        return next((library for library in self.libraries if library.name == name), None)
+
+    def card(self, gpu: Gpu) -> NvmlCard | None:
+        """NVML numbers cards its own way, and a MIG slice has only its PCI id in common with one."""
+        cards = self.nvml.cards if self.nvml else ()
+        by_uuid = (card for card in cards if gpu.uuid and card.uuid == gpu.uuid)
+        by_bus = (card for card in cards if gpu.pci_id and card.pci_id == gpu.pci_id)
+        return next(by_uuid, None) or next(by_bus, None)

@@ -1,0 +1,77 @@
+"""Gathers all the facts that need no TensorFlow process."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tfverify.child.process import Children
+from tfverify.machine.build import read_build
+from tfverify.machine.driver import exercise, read_driver, read_nvml
+from tfverify.machine.elf import Elf
+from tfverify.machine.environment import read_environment
+from tfverify.machine.facts import Driver, LibraryFile, Machine
+from tfverify.machine.host import read_host
+from tfverify.machine.libraries import find_libraries, load_libraries
+from tfverify.machine.loader import Loader
+from tfverify.machine.toolchain import read_toolchain
+
+
+def read_files(children: Children, python: str, root: Path = Path("/")) -> Machine:
+    """The host, the environment and the build. Quick, and loads nothing."""
+    host, environment = read_host(root), read_environment(children, python)
+    return Machine(host=host, environment=environment, build=read_build(environment, host.system))
+
+
+def _libcuda(loader: Loader, machine: Machine) -> LibraryFile:
+    build = machine.build
+    caller = Elf(rpath=build.rpath, runpath=build.runpath) if build else Elf()
+    return loader.resolve(
+        "nvcuda.dll" if machine.host.system == "Windows" else "libcuda.so.1", caller
+    )
+
+
+def sign_of_gpu(machine: Machine) -> bool:
+    host = machine.host
+    return bool(
+        host.pci_cards
+        or host.module_version
+        or host.device_nodes
+        or host.tegra
+        or host.variables.get("NVIDIA_VISIBLE_DEVICES", "") not in ("", "void", "none")
+        or _libcuda(Loader(machine.environment), machine).path
+    )
+
+
+def probe(
+    children: Children, machine: Machine, deadline_s: float, *, libraries: bool, kernels: bool
+) -> Machine:
+    """Add the driver and NVML; the libraries and XLA's tools, and a kernel per GPU, if asked."""
+    environment, build = machine.environment, machine.build
+    python, loader = environment.python, Loader(environment)
+    libcuda = _libcuda(loader, machine)
+
+    def driver() -> Driver:
+        found = read_driver(children, python, libcuda, deadline_s)
+        if not kernels:
+            return found
+        tried = pool.map(
+            lambda gpu: exercise(children, python, libcuda, gpu, deadline_s), found.gpus
+        )
+        return replace(found, gpus=tuple(tried))
+
+    pool = ThreadPoolExecutor(max_workers=12)
+    try:
+        reading_driver = pool.submit(driver)
+        reading_nvml = pool.submit(read_nvml, children, deadline_s)
+        if libraries:
+            tools = build and build.is_cuda and pool.submit(read_toolchain, environment, build)
+            found = find_libraries(loader, environment, build, machine.host.system)
+            loaded = load_libraries(children, python, found, deadline_s)
+            machine = replace(
+                machine, libraries=loaded, toolchain=tools.result() if tools else None
+            )
+        return replace(machine, driver=reading_driver.result(), nvml=reading_nvml.result())
+    finally:
+        # After Ctrl-C the threads end when their children are killed.
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,21 @@
+"""Names of the libraries and packages that matter."""
+
+import re
+
+# In the order in which TensorFlow loads them.
+LIBRARIES = ("cudart", "cudnn", "cublas", "cublasLt", "cufft", "curand", "cusolver", "cusparse")
+
+_TENSORFLOW = re.compile(r"(intel-)?(tensorflow|tf-nightly)(-(cpu(-aws)?|gpu|intel|macos|rocm))?")
+
+
+def canonical(package: str) -> str:
+    return re.sub(r"[-_.]+", "-", package).lower()
+
+
+def is_tensorflow(package: str) -> bool:
+    return bool(_TENSORFLOW.fullmatch(package))
+
+
+def model_name(gpu_name: str) -> str:
+    """A card's name without case, spaces or the brand words that drivers add and drop."""
+    return re.sub(r"\b(nvidia|geforce|tesla)\b|\s+", "", gpu_name.casefold())

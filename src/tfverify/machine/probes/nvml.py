@@ -1,0 +1,83 @@
+"""Reads NVML, under tfverify's own Python. A query that the card refuses gives None."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pynvml
+
+_T = TypeVar("_T")
+
+
+def unless_refused(query: Callable[[], _T]) -> _T | None:
+    try:
+        return query()
+    except pynvml.NVMLError:
+        return None
+
+
+def pci_id(handle: Any) -> str:
+    """NVML pads the domain to eight digits, libcuda and /sys to four."""
+    domain, _, rest = pynvml.nvmlDeviceGetPciInfo(handle).busId.lower().partition(":")
+    return f"{int(domain or '0', 16):04x}:{rest}"
+
+
+def users(handle: Any) -> list[dict[str, Any]]:
+    found = []
+    for user in unless_refused(lambda: pynvml.nvmlDeviceGetComputeRunningProcesses(handle)) or []:
+        name = ""
+        # The short name only: a command line may hold secrets.
+        with contextlib.suppress(OSError):
+            name = Path(f"/proc/{user.pid}/comm").read_text(errors="replace").strip()
+        memory_mib = user.usedGpuMemory >> 20 if user.usedGpuMemory else None
+        found.append({"pid": user.pid, "name": name, "memory_mib": memory_mib})
+    return found
+
+
+def _mig_slices(handle: Any) -> int:
+    places = range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle))
+    count = 0
+    for place in places:
+        with contextlib.suppress(pynvml.NVMLError_NotFound):
+            pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, place)
+            count += 1
+    return count
+
+
+def _describe(handle: Any) -> dict[str, Any]:
+    memory = unless_refused(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle))
+    mig = unless_refused(lambda: bool(pynvml.nvmlDeviceGetMigMode(handle)[0]))
+    return {
+        "name": unless_refused(lambda: pynvml.nvmlDeviceGetName(handle)),
+        "uuid": unless_refused(lambda: pynvml.nvmlDeviceGetUUID(handle)),
+        "pci_id": unless_refused(lambda: pci_id(handle)),
+        "memory_mib": memory.total >> 20 if memory else None,
+        "free_mib": memory.free >> 20 if memory else None,
+        "power_limit_w": unless_refused(
+            lambda: pynvml.nvmlDeviceGetPowerManagementLimit(handle) / 1000
+        ),
+        "mig": mig,
+        "mig_slices": unless_refused(lambda: _mig_slices(handle)) if mig else None,
+        "users": users(handle),
+    }
+
+
+def handles() -> list[Any]:
+    found = []
+    for index in range(unless_refused(pynvml.nvmlDeviceGetCount) or 0):
+        with contextlib.suppress(pynvml.NVMLError):
+            found.append(pynvml.nvmlDeviceGetHandleByIndex(index))
+    return found
+
+
+def describe() -> dict[str, Any]:
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        return {"code": error.value, "error": f"nvmlInit returned {error.value} ({error})"}
+    return {
+        "code": 0,
+        "driver_version": unless_refused(pynvml.nvmlSystemGetDriverVersion),
+        "cards": [_describe(handle) for handle in handles()],
+    }

@@ -1,0 +1,34 @@
+"""The pytest plugin: options in, a run composed, text out."""
+
+import pytest
+
+from tfverify.errors import UsageError
+from tfverify.plugin.selection import asks_for_the_suite
+from tfverify.run.options import add_options
+
+_MARKERS = (
+    "layer(name): the layer that a check belongs to",
+    "needs(*topics): a fault in one of these topics blocks the check",
+    "gpu_only: the check does not apply to a CPU run",
+    "any_device: a check of a GPU layer that applies to a CPU run too",
+    "full: the check runs only at --level full",
+)
+
+pytest.register_assert_rewrite("tfverify.fixtures.checks")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add_options(parser.getgroup("tfverify").addoption)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for marker in _MARKERS:
+        config.addinivalue_line("markers", marker)
+    if config.option.help or not asks_for_the_suite(config):
+        return
+    from tfverify.plugin.session import start
+
+    try:
+        start(config)
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None

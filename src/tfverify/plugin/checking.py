@@ -1,0 +1,124 @@
+"""Runs each check: blocks it if what it needs has failed, and turns its outcome into a record."""
+
+from collections.abc import Generator
+
+import msgspec
+import pytest
+
+from tfverify.diagnosis.diagnose import COMPUTE_NEEDS, obstacle
+from tfverify.diagnosis.findings import Finding
+from tfverify.fixtures.checks import NOTES, Blocked, Faulty, NotApplicable, Notes
+from tfverify.plugin import selection
+from tfverify.report.format import Check, CheckOutcome
+from tfverify.report.terminal import finding_lines
+from tfverify.run.failures import finding_for
+from tfverify.run.lab import Lab
+from tfverify.run.worker import Target
+
+_GPU_LAYERS = ("driver", "device", "libraries")
+# Waiting out the deadline of each of fifty checks would take hours.
+_MOST_DEATHS_IN_A_ROW = 3
+
+
+class Result(msgspec.Struct, frozen=True):
+    """What a check leaves on its pytest report, in a form that xdist can send."""
+
+    check: Check
+    findings: tuple[Finding, ...]
+    left_out: bool
+
+
+def result_of(report: pytest.TestReport) -> Result | None:
+    data = getattr(report, "tfverify", None)
+    return msgspec.convert(data, Result) if data else None
+
+
+class Checking:
+    def __init__(self, lab: Lab) -> None:
+        self._lab = lab
+        self._broken_compute: dict[int | None, str] = {}
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if selection.is_check(metafunc.definition) and "target" in metafunc.fixturenames:
+            metafunc.parametrize("target", self._lab.targets(), ids=lambda target: target.id)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if not selection.is_check(item):
+            return
+        lab, layer, target = self._lab, selection.layer_of(item), selection.target_of(item)
+        item.stash[NOTES] = Notes()
+        own_mark = item.get_closest_marker("gpu_only")
+        if not lab.wants_gpu and (
+            own_mark or (layer in _GPU_LAYERS and not item.get_closest_marker("any_device"))
+        ):
+            raise NotApplicable("this is a CPU run")
+        gpu = target.gpu if target else None
+        computes = layer in ("compute", *selection.LATE_LAYERS)
+        needs = tuple(topic for marker in item.iter_markers("needs") for topic in marker.args)
+        if cause := obstacle(lab.findings, needs + (COMPUTE_NEEDS if computes else ()), gpu):
+            raise Blocked(cause.id, cause)
+        if not computes:
+            return
+        if any(each.id == "gpu-ignored" and each.concerns(gpu) for each in lab.findings):
+            raise NotApplicable("TensorFlow passes over this GPU")
+        if layer != "compute" and gpu in self._broken_compute:
+            raise Blocked(self._broken_compute[gpu])
+        if (
+            layer == "compute"
+            and target
+            and lab.worker(target).deaths_in_a_row >= _MOST_DEATHS_IN_A_ROW
+        ):
+            raise Blocked(f"{_MOST_DEATHS_IN_A_ROW} crashes or hangs in a row")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if selection.is_check(item) and (call.when == "call" or not report.passed):
+            result = self._result(item, report, call.excinfo.value if call.excinfo else None)
+            report.tfverify = msgspec.to_builtins(result)  # type: ignore[attr-defined]
+        return report
+
+    def _result(
+        self, item: pytest.Item, report: pytest.TestReport, error: BaseException | None
+    ) -> Result:
+        id, target = selection.check_id(item), selection.target_of(item)
+        notes = item.stash.get(NOTES, Notes())
+        findings, detail = list(notes.findings), notes.detail
+        outcome: CheckOutcome = report.outcome
+        if isinstance(error, Blocked):
+            outcome, detail = "blocked", str(error)
+            findings += filter(None, [error.cause])
+        elif report.skipped:
+            detail = str(error or "skipped")
+        elif isinstance(error, Faulty):
+            detail = str(error)
+        elif error:
+            findings.append(
+                finding_for(error, id, target or Target(0 if self._lab.wants_gpu else None))
+            )
+            detail = findings[-1].evidence[0].removeprefix(f"{id}: ")
+        if report.failed and item.config.option.tbstyle == "no":
+            lines = [line for each in findings if each.is_error for line in finding_lines(each)]
+            report.longrepr = "\n".join(lines or [detail])
+        check = Check(
+            id=id,
+            outcome=outcome,
+            layer=selection.layer_of(item),
+            gpu=target.gpu if target else None,
+            detail=detail,
+        )
+        return Result(
+            check, tuple(findings), outcome == "skipped" and not isinstance(error, NotApplicable)
+        )
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        result = result_of(report)
+        if (
+            result
+            and result.check.layer == "compute"
+            and result.check.outcome in ("failed", "blocked")
+        ):
+            self._broken_compute.setdefault(result.check.gpu, result.check.id)

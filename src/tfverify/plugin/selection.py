@@ -1,0 +1,77 @@
+"""Which collected items are checks, what they are called, and in which order they run."""
+
+from pathlib import Path
+
+import pytest
+
+from tfverify.report.format import LAYERS, SPEED
+from tfverify.run.worker import Target
+
+# The layers whose checks need the device to themselves, or the outcome of all the others.
+LATE_LAYERS = ("workloads", SPEED)
+
+
+def _is_suite(folder: Path) -> bool:
+    return folder.parts[-2:] == ("suites", "gpu")
+
+
+def asks_for_the_suite(config: pytest.Config) -> bool:
+    paths = [
+        (config.invocation_params.dir / arg.partition("::")[0]).resolve() for arg in config.args
+    ]
+    inside = (path / below for path in paths for below in ("", "gpu", "suites/gpu"))
+    return any(_is_suite(path.parent) for path in paths) or any(
+        _is_suite(f) and f.is_dir() for f in inside
+    )
+
+
+def is_check(node: pytest.Item) -> bool:
+    return _is_suite(node.path.parent)
+
+
+def subject(file: Path) -> str:
+    return file.stem.removeprefix("test_").replace("_", "-")
+
+
+def check_id(item: pytest.Item) -> str:
+    """The same however tfverify was installed, which a node id is not."""
+    name, bracket, parameters = item.name.removeprefix("test_").partition("[")
+    return f"{subject(item.path)}/{name.replace('_', '-')}{bracket}{parameters}"
+
+
+def layer_of(item: pytest.Item) -> str:
+    marker = item.get_closest_marker("layer")
+    return str(marker.args[0]) if marker else "compute"
+
+
+def parameter(item: pytest.Item, name: str) -> object:
+    return item.callspec.params.get(name) if hasattr(item, "callspec") else None
+
+
+def target_of(item: pytest.Item) -> Target | None:
+    target = parameter(item, "target")
+    return target if isinstance(target, Target) else None
+
+
+def in_level(item: pytest.Item, level: str) -> bool:
+    if item.get_closest_marker("full"):
+        return level == "full"
+    return level != "install" or layer_of(item) not in LATE_LAYERS
+
+
+def run_order(item: pytest.Item) -> tuple[int, int, int, bool, bool]:
+    """Layer by layer, but one device's compute, workloads and timings before the next one's."""
+    layer = (*LAYERS, SPEED).index(layer_of(item))
+    compute, target = LAYERS.index("compute"), target_of(item)
+    device = (target.gpu or 0) if target and layer >= compute else 0
+    timed, simplest = parameter(item, "spec") is not None, subject(item.path) == "sessions"
+    return min(layer, compute), device, layer, timed, not simplest
+
+
+def not_collected(config: pytest.Config, items: list[pytest.Item]) -> list[str]:
+    """The files of the suite that the arguments left out, whole or in part."""
+    folders = {item.path.parent for item in items}
+    narrowed = {Path(arg.partition("::")[0]).name for arg in config.args if "::" in arg}
+    whole = {item.path.name for item in items} - narrowed
+    files = sorted(file for folder in folders for file in folder.glob("test_*.py"))
+    return [f"{subject(file)}/*" for file in files if file.name not in whole]

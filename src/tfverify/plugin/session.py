@@ -1,0 +1,255 @@
+"""A whole run: selects the checks, gathers their results, writes the report and sets the status."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import pytest
+from msgspec.structs import replace
+
+from tfverify.diagnosis.findings import Finding, Fix
+from tfverify.errors import USAGE_EXIT, UsageError
+from tfverify.fixtures.checks import LAB
+from tfverify.gate.verdicts import Verdict
+from tfverify.plugin import parallel, selection
+from tfverify.plugin.checking import Checking, Result, result_of
+from tfverify.report import baselines, terminal, wording
+from tfverify.report.format import EXIT_STATUS, SPEED, Check, Report, hardware
+from tfverify.report.redaction import redact
+from tfverify.report.storage import write_report
+from tfverify.run.catalog import SPECS, Spec
+from tfverify.run.failures import merged
+from tfverify.run.lab import Lab
+from tfverify.run.settings import new_report_path, read_settings
+
+
+def _write(config: pytest.Config, lines: Sequence[str], **markup: bool) -> None:
+    reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
+    capture: Any = config.pluginmanager.get_plugin("capturemanager")
+    if reporter:
+        with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
+            for line in lines:
+                if reporter._tw.width_of_current_line:
+                    reporter.ensure_newline() if reporter.currentfspath else reporter.line("")
+                reporter.write_line(line, **markup)
+            reporter.flush()
+
+
+def start(config: pytest.Config) -> None:
+    option, manager = config.option, config.pluginmanager
+    if not hasattr(option, "benchmark_json"):
+        raise UsageError("the suite needs the pytest-benchmark plugin, which is not loaded")
+    if option.tbstyle == "auto":  # the summary says it all; --tb=short brings tracebacks back
+        option.tbstyle = "no"
+        option.reportchars = "N" if option.reportchars == "fE" else option.reportchars
+    settings = read_settings(option, [spec.id for spec in SPECS])
+    lab = config.stash[LAB] = Lab(settings, lambda news: _write(config, [news]))
+    config.add_cleanup(lab.children.close)
+    manager.import_plugin("tfverify.fixtures.checks")
+    manager.register(Checking(lab))
+    if hasattr(config, "workerinput"):
+        manager.register(parallel.Helper(lab, config.workerinput["tfverify_facts"]))
+        return
+    manager.register(Run(config, lab))
+    if getattr(option, "dist", "no") != "no":
+        manager.register(parallel.Controller(lab))
+
+
+class Run:
+    def __init__(self, config: pytest.Config, lab: Lab) -> None:
+        self._config = config
+        self._lab = lab
+        self._selected: dict[str, pytest.Item] = {}
+        self._left_out: list[str] = []
+        self._results: dict[str, Result] = {}
+        self._mishaps: list[Finding] = []
+        self._failure_shown = False
+
+    def pytest_sessionstart(self) -> None:
+        # A CI job that is cancelled, or a terminal that closes, still gets its report.
+        for name in (
+            ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
+        ):
+            if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+                signal.signal(getattr(signal, name), signal.default_int_handler)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, items: list[pytest.Item]
+    ) -> Generator[None, None, None]:
+        settings = self._lab.settings
+        checks = list(filter(selection.is_check, items))
+        wanted = sorted(
+            (c for c in checks if selection.in_level(c, settings.level)), key=selection.run_order
+        )
+        items[:] = [*wanted, *(item for item in items if not selection.is_check(item))]
+        yield
+        self._selected = {
+            selection.check_id(item): item for item in items if selection.is_check(item)
+        }
+        deselected = (id for id in map(selection.check_id, wanted) if id not in self._selected)
+        self._left_out = [*deselected, *selection.not_collected(self._config, checks)]
+        if settings.record and self._left_out:
+            raise pytest.UsageError(
+                f"--record-baseline needs a whole run, and this one leaves out {self._left_out[0]}"
+            )
+        for item in self._selected.values():
+            target, spec = selection.target_of(item), selection.parameter(item, "spec")
+            if (
+                target
+                and isinstance(spec, Spec)
+                and spec not in self._lab.plan.setdefault(target, [])
+            ):
+                self._lab.plan[target].append(spec)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        if self._selected and not self._config.option.collectonly:
+            self._lab.complete_survey()
+        return (yield)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._failure_shown |= report.failed
+        if result := result_of(report):
+            self._results[result.check.id] = result
+        elif report.failed and report.nodeid != "verdict":
+            self._mishap(
+                "internal-error",
+                f"{report.nodeid} failed outside the checks.",
+                str(report.longrepr),
+            )
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._mishap(
+                "internal-error", f"{report.nodeid} could not be collected.", str(report.longrepr)
+            )
+
+    def pytest_internalerror(self, excrepr: object) -> None:
+        self._mishap("internal-error", "tfverify itself failed.", str(excrepr))
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        if excinfo.type is KeyboardInterrupt:  # pytest stops on -x with a subclass
+            self._mishap("interrupted", "The run was interrupted before it had finished.")
+
+    def _mishap(self, id: str, summary: str, text: str = "") -> None:
+        evidence = tuple(text.strip().splitlines()[-1:])
+        self._mishaps.append(
+            Finding(id=id, summary=summary, evidence=evidence, fix=Fix(summary="Run it again."))
+        )
+
+    def _checks(self) -> tuple[list[Check], list[str]]:
+        """Every selected check, and the ids of all that were not run."""
+        checks, left_out = [], list(self._left_out)
+        for id, item in self._selected.items():
+            result = self._results.get(id)
+            unrun = Check(
+                id=id, outcome="skipped", layer=selection.layer_of(item), detail="not run"
+            )
+            checks.append(result.check if result else unrun)
+            left_out += [id] if result is None or result.left_out else []
+        return checks, left_out
+
+    def _report(self) -> Report:
+        lab = self._lab
+        checks, left_out = self._checks()
+        # A narrowed run answers only for what its checks met.
+        known = [] if self._left_out else lab.findings
+        met = [finding for result in self._results.values() for finding in result.findings]
+        findings = merged([*known, *(each for each in met if each not in known), *self._mishaps])
+        broken = any(each.is_error for each in findings) or any(
+            c.outcome in ("failed", "blocked") and c.layer != SPEED for c in checks
+        )
+        comparison = None if broken and not lab.benchmarks() else lab.comparison(tuple(left_out))
+        if not broken and not any(check.outcome == "passed" for check in checks):
+            broken = not (comparison and lab.benchmarks() and lab.fails_the_run(comparison.verdict))
+            if broken:
+                findings.append(
+                    Finding(
+                        id="nothing-verified",
+                        summary="No check was run, so nothing was verified.",
+                        fix=Fix(summary="Select more checks, or leave -k out."),
+                    )
+                )
+        verdict: Verdict = "passed"
+        if broken:
+            verdict = "failed"
+        elif comparison and lab.fails_the_run(comparison.verdict):
+            verdict = comparison.verdict
+        for judgement in comparison.judgements if comparison else ():
+            if judgement.unbelievable:
+                findings.append(
+                    Finding(
+                        id="unbelievable-speedup",
+                        severity="warning",
+                        summary=wording.describe_judgement(judgement),
+                        gpu=judgement.gpu,
+                    )
+                )
+        report = lab.draft(lab.benchmarks(), tuple(left_out))
+        return replace(
+            report,
+            verdict=verdict,
+            checks=tuple(checks),
+            findings=tuple(findings),
+            comparison=comparison,
+        )
+
+    def _keep(self, report: Report) -> tuple[list[str], str, bool]:
+        """Write the report, and the baseline if asked. Gives hints, the path's text, and success."""
+        settings = self._lab.settings
+        report = redact(report) if settings.redact else report
+        path = settings.report or new_report_path(settings.redact)
+        hints, where, written = [], f" Report: {path}", True
+        try:
+            write_report(report, path)
+        except UsageError as error:
+            hints, where, written = [f"error: {error}"], "", False
+        if settings.record and report.verdict == "passed" and not baselines.why_unfit(report):
+            try:
+                hints.append(
+                    f"Recorded the baseline for {hardware(report.device, report.machine)}: {baselines.record(report)}"
+                )
+            except UsageError as error:
+                hints, written = [*hints, f"error: {error}"], False
+        elif settings.record:
+            hints.append(
+                f"No baseline was recorded: {baselines.why_unfit(report) or 'the run did not pass'}."
+            )
+        return hints, where, written
+
+    def _show_failure(self, text: str) -> None:
+        """Give JUnit and pytest's own count a failure where no selected check had one."""
+        for when in ("setup", "call", "teardown"):
+            failed = when == "call"
+            report = pytest.TestReport(
+                "verdict",
+                ("verdict", None, "verdict"),
+                {},
+                "failed" if failed else "passed",
+                text if failed else None,
+                when,
+            )  # type: ignore[arg-type]
+            self._config.hook.pytest_runtest_logreport(report=report)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        self._lab.children.close()
+        option = self._config.option
+        if session.exitstatus == USAGE_EXIT or option.collectonly or option.showfixtures:
+            return (yield)
+        report = self._report()
+        hints, where, written = self._keep(report)
+        headline = wording.headline(report)
+        if not self._failure_shown and (report.verdict != "passed" or not written):
+            self._show_failure(headline if written else hints[-1])
+        session.exitstatus = EXIT_STATUS[report.verdict] or (0 if written else USAGE_EXIT)
+        try:
+            return (yield)
+        finally:
+            shown = redact(report) if self._lab.settings.redact else report
+            _write(self._config, ["", *terminal.summary(shown, hints=hints)])
+            colour = {"passed": "green", "inconclusive": "yellow"}.get(report.verdict, "red")
+            _write(self._config, [headline + where], bold=True, **{colour: True})

@@ -1,0 +1,148 @@
+"""Baselines: which reports may be one, where they are kept, and a run judged against one."""
+
+import re
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tfverify.errors import UsageError
+from tfverify.gate.samples import Benchmark
+from tfverify.gate.tolerances import Tolerances
+from tfverify.gate.verdicts import judge, not_comparable, verdict_of
+from tfverify.machine.facts import Machine
+from tfverify.report.differences import changes, software
+from tfverify.report.format import Comparison, Report, hardware, hardware_key
+from tfverify.report.storage import read_report, write_report
+
+FOLDER = Path("reports/baselines")
+_MOST_POOLED = 5
+
+
+@dataclass(frozen=True)
+class Baseline:
+    name: str
+    report: Report
+
+
+def why_unfit(report: Report) -> str:
+    if report.is_broken:
+        return "it is a failed run"
+    if report.left_out:
+        return "it is a partial run"
+    return "" if report.benchmarks else "it has no benchmarks"
+
+
+def report_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*.json") if not path.name.startswith("."))
+
+
+def read_baselines(path: Path) -> list[Baseline]:
+    """A file must be fit to be a baseline. In a folder, those that are not are passed over."""
+    if path.is_dir():
+        found = [Baseline(str(file), read_report(file)) for file in report_files(path)]
+        return [each for each in found if not why_unfit(each.report)]
+    report = read_report(path)
+    if why := why_unfit(report):
+        raise UsageError(f"{path}: cannot be a baseline: {why}")
+    return [Baseline(str(path), report)]
+
+
+def _pooled(runs: list[Baseline]) -> Baseline:
+    """The newest run, with the samples of earlier ones of the same software and workloads."""
+    newest, *earlier = sorted(runs, key=lambda run: (run.report.created, run.name), reverse=True)
+    # A copy of a file is not a second run.
+    distinct = {
+        run.report.benchmarks: run
+        for run in earlier
+        if run.report.benchmarks != newest.report.benchmarks
+    }
+    same = software(newest.report.machine)
+    alike = [run for run in distinct.values() if software(run.report.machine) == same][
+        : _MOST_POOLED - 1
+    ]
+    pool = {benchmark.key: benchmark for benchmark in newest.report.benchmarks}
+    for benchmark in (each for run in alike for each in run.report.benchmarks):
+        if benchmark.key in pool and pool[benchmark.key].workload == benchmark.workload:
+            pool[benchmark.key] = pool[benchmark.key].joined(benchmark)
+    name = f"{newest.name} and {len(alike)} more" if alike else newest.name
+    return Baseline(name, replace(newest.report, benchmarks=tuple(pool.values())))
+
+
+def for_hardware(
+    baselines: list[Baseline], device: str, machine: Machine | None
+) -> Baseline | None:
+    key = hardware_key(device, machine)
+    runs = [
+        run
+        for run in baselines
+        if key and hardware_key(run.report.device, run.report.machine) == key
+    ]
+    return _pooled(runs) if runs else None
+
+
+def record(report: Report, folder: Path = FOLDER) -> Path:
+    """Each baseline is a new file, so no run can destroy another's."""
+    subfolder = re.sub(r"[^a-z0-9]+", "-", hardware(report.device, report.machine).lower()).strip(
+        "-"
+    )
+    when = re.sub(r"[^\dT-]", "", report.created[:19])
+    path = folder / (subfolder[:120] or "unknown") / f"{when}-{uuid.uuid4().hex[:8]}.json"
+    write_report(report, path)
+    return path
+
+
+def _other_hardware(before: Report, after: Report) -> str:
+    keys = [hardware_key(each.device, each.machine) for each in (before, after)]
+    # Reports without facts have only their host's name to show for it.
+    same = keys[0] == keys[1] and (
+        keys[0] or (before.host, before.device) == (after.host, after.device)
+    )
+    was, now = (
+        hardware(each.device, each.machine) or "unknown hardware" for each in (before, after)
+    )
+    return "" if same else f"the baseline is for other hardware: {was}, against {now}"
+
+
+def _by_card(before: Report, after: Report) -> list[Benchmark]:
+    """The baseline's benchmarks, renumbered if the same cards now come in another order."""
+    was, now = (
+        {g.uuid: g.index for g in r.machine.gpus} if r.machine else {} for r in (before, after)
+    )
+    if was.keys() != now.keys() or "" in was:
+        return list(before.benchmarks)
+    moved: dict[int | None, int] = {index: now[card] for card, index in was.items()}
+    return [replace(each, gpu=moved.get(each.gpu, each.gpu)) for each in before.benchmarks]
+
+
+def compare(
+    baseline: Baseline,
+    run: Report,
+    tolerances: Tolerances,
+    *,
+    gated: bool,
+    any_hardware: bool = False,
+) -> Comparison:
+    """The verdict on speed alone. Whether the run is broken is the caller's to add."""
+    before = baseline.report
+    reason = "" if any_hardware else _other_hardware(before, run)
+    if reason:
+        judgements = [not_comparable(each, "other hardware") for each in run.benchmarks]
+    else:
+        earlier = _by_card(before, run)
+        if before.device != run.device:  # the CPU against the first GPU
+            first = min((each.gpu for each in run.benchmarks if each.gpu is not None), default=None)
+            earlier = [replace(each, gpu=first) for each in earlier if not each.gpu]
+        judgements = judge(earlier, run.benchmarks, tolerances)
+    verdict = verdict_of(judgements)
+    if run.left_out and verdict == "passed":
+        verdict, reason = "inconclusive", "the run left checks out"
+    return Comparison(
+        verdict=verdict,
+        baseline=baseline.name,
+        gated=gated,
+        reason=reason or ("" if judgements else "there is no benchmark to compare"),
+        judgements=tuple(judgements),
+        changes=changes(before.machine, run.machine),
+    )

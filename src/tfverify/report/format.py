@@ -1,0 +1,99 @@
+"""The report's records. docs/reports.md describes them, and docs/report.schema.json is made of them."""
+
+import datetime
+import platform
+from collections.abc import Iterable
+from typing import Literal
+
+from tfverify import __version__
+from tfverify.diagnosis.findings import Finding
+from tfverify.diagnosis.profile import Profile
+from tfverify.gate.samples import Benchmark
+from tfverify.gate.verdicts import Judgement, Verdict
+from tfverify.machine.facts import Machine, Record
+from tfverify.machine.names import model_name
+
+FORMAT = 1
+LAYERS = ("driver", "device", "libraries", "tensorflow", "compute", "workloads")
+# Checks of speed are in a layer of their own: failing one makes a run slower, not broken.
+SPEED = "speed"
+EXIT_STATUS: dict[Verdict, int] = {"passed": 0, "failed": 1, "slower": 10, "inconclusive": 11}
+
+CheckOutcome = Literal["passed", "failed", "blocked", "skipped"]
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    order: list[Verdict] = ["passed", "inconclusive", "slower", "failed"]
+    return max(verdicts, key=order.index)
+
+
+class Check(Record, frozen=True):
+    id: str
+    outcome: CheckOutcome
+    layer: str = ""
+    gpu: int | None = None
+    detail: str = ""
+
+
+class Change(Record, frozen=True):
+    what: str
+    before: str
+    after: str
+
+
+class Comparison(Record, frozen=True):
+    """A run against a baseline. It is kept for readers; verdicts are made anew from the samples."""
+
+    verdict: Verdict
+    baseline: str = ""
+    gated: bool = False
+    reason: str = ""
+    judgements: tuple[Judgement, ...] = ()
+    changes: tuple[Change, ...] = ()
+
+
+class Report(Record, frozen=True):
+    format: int
+    verdict: Verdict
+    host: str
+    device: Literal["gpu", "cpu"]
+    checks: tuple[Check, ...]
+    findings: tuple[Finding, ...]
+    benchmarks: tuple[Benchmark, ...] = ()
+    kind: str = "run"
+    level: str = ""
+    tfverify: str = ""
+    created: str = ""
+    left_out: tuple[str, ...] = ()
+    profile: Profile | None = None
+    comparison: Comparison | None = None
+    machine: Machine | None = None
+
+    @property
+    def is_broken(self) -> bool:
+        """The install failed, whatever the speed."""
+        bad = (c for c in self.checks if c.outcome in ("failed", "blocked") and c.layer != SPEED)
+        return self.verdict == "failed" or any(bad)
+
+
+def stamp() -> dict[str, str]:
+    """The fields that say who wrote a report, and when."""
+    now = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="milliseconds")
+    return {"host": platform.node(), "tfverify": __version__, "created": now}
+
+
+def hardware(device: str, machine: Machine | None) -> str:
+    """What a baseline is keyed by. A MIG slice's name holds its profile."""
+    if machine is None or not (machine.host.cpu_model or machine.gpus):
+        return ""
+    cpu = " ".join(machine.host.cpu_model.split()) or "an unknown CPU"
+    if device == "cpu":
+        return f"{machine.host.cpu_count} cores of {cpu}"
+    names = [gpu.name for gpu in machine.gpus]
+    cards = f"{len(names)} x {names[0]}" if len(set(names)) == 1 else ", ".join(names)
+    return f"{cards or 'no GPU'} with {cpu}"
+
+
+def hardware_key(device: str, machine: Machine | None) -> str:
+    """Drivers differ in whether they put "NVIDIA" before a card's name."""
+    return model_name(hardware(device, machine))

@@ -1,0 +1,115 @@
+"""A report as lines for a terminal."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from tabulate import tabulate
+
+from tfverify.diagnosis.findings import Finding
+from tfverify.gate.interval import step_s
+from tfverify.gate.tolerances import STEP
+from tfverify.report import wording
+from tfverify.report.format import Comparison, Report
+
+
+def plain(text: str) -> str:
+    """Text from a report must not move the cursor, recolour the screen or forge a line."""
+    return re.sub(
+        "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]",
+        lambda found: ascii(found[0])[1:-1],
+        text,
+    )
+
+
+def table(rows: Iterable[Sequence[str]], headers: Sequence[str]) -> list[str]:
+    cells = [list(map(plain, row)) for row in rows]
+    return tabulate(cells, list(map(plain, headers)), disable_numparse=True).splitlines()
+
+
+def finding_lines(finding: Finding) -> list[str]:
+    kind = "" if finding.is_error else f" ({finding.severity})"
+    lines = [f"{finding.id}{kind}: {finding.summary}"]
+    for evidence in finding.evidence:
+        word, _, rest = evidence.partition(" ")
+        lines.append(
+            f"  {word:<9} {rest}"
+            if word in ("found", "expected", "hidden")
+            else f"  {'seen':<9} {evidence}"
+        )
+    steps = filter(None, (finding.fix.summary, *finding.fix.commands))
+    lines += [f"  {'' if index else 'fix':<9} {step}" for index, step in enumerate(steps)]
+    return list(map(plain, lines))
+
+
+def comparison_lines(comparison: Comparison) -> list[str]:
+    changes = [f"{c.what} {c.before} -> {c.after}" for c in comparison.changes]
+    lines = [f"baseline  {comparison.baseline}"]
+    lines += [f"changed   {change}" for change in changes or ["nothing that is recorded"]]
+    for judgement in comparison.judgements:
+        if judgement.notes or judgement.outcome == "slower":
+            lines.append(wording.describe_judgement(judgement))
+    return list(map(plain, lines))
+
+
+def _speed(report: Report) -> list[str]:
+    comparison = report.comparison
+    judged = (
+        {(j.id, j.gpu): j for j in comparison.judgements if j.metric == STEP} if comparison else {}
+    )
+    rows = []
+    for benchmark in report.benchmarks:
+        judgement = judged.get(benchmark.key)
+        rows.append(
+            (
+                wording.label(*benchmark.key),
+                wording.duration(step_s(benchmark.samples)),
+                wording.throughput(benchmark),
+                wording.first_call(benchmark),
+                f"{judgement.outcome} {wording.ratio(judgement)}" if judgement else "not compared",
+            )
+        )
+    lines = (
+        table(rows, ("benchmark", "step", "throughput", "first call", "against the baseline"))
+        if rows
+        else []
+    )
+    if comparison:
+        lines += ["", *comparison_lines(comparison)]
+        if not comparison.gated and report.verdict == "passed":
+            lines.append(
+                f"{wording.speed_sentence(comparison)} This run is not a gate; --baseline makes it one."
+            )
+    elif rows:
+        lines.append(
+            "Speed was not compared: there is no baseline for this hardware. --record-baseline keeps one."
+        )
+    return lines
+
+
+def _left_out(report: Report) -> list[str]:
+    subjects = dict.fromkeys(each.partition("/")[0] for each in report.left_out)
+    return (
+        [plain(f"Left out: {len(report.left_out)} checks or files, in {', '.join(subjects)}.")]
+        if subjects
+        else []
+    )
+
+
+def summary(report: Report, *, hints: Sequence[str] = (), info: bool = False) -> list[str]:
+    """All but the headline, which callers put last."""
+    layers = []
+    for layer, status, details in wording.layer_rows(report):
+        first, *rest = details or [""]
+        layers += [
+            f"{layer:<11} {status:<8} {first}".rstrip(),
+            *(f"{'':<20} {each}" for each in rest),
+        ]
+    order = ("info", "warning", "error")  # the worst stays in view, next to the verdict
+    findings = sorted(report.findings, key=lambda finding: order.index(finding.severity))
+    blocks = [
+        list(map(plain, layers)),
+        _speed(report),
+        *(finding_lines(each) for each in findings if info or each.severity != "info"),
+        [*_left_out(report), *hints],
+    ]
+    return [line for block in blocks if block for line in (*block, "")]

@@ -1,0 +1,167 @@
+"""The sentences and figures that every rendering of a report shares."""
+
+from collections import Counter
+
+from tfverify.gate.interval import median, step_s
+from tfverify.gate.samples import Benchmark
+from tfverify.gate.tolerances import STEP
+from tfverify.gate.verdicts import Judgement
+from tfverify.machine.facts import Gpu, Machine
+from tfverify.report.format import LAYERS, Check, Comparison, Report
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:,.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
+
+
+def throughput(benchmark: Benchmark) -> str:
+    rate = benchmark.batch / step_s(benchmark.samples)
+    return f"{rate:,.0f} {benchmark.unit}/s" if rate >= 100 else f"{rate:.3g} {benchmark.unit}/s"
+
+
+def first_call(benchmark: Benchmark) -> str:
+    return duration(median(benchmark.first_call_s)) if benchmark.first_call_s else ""
+
+
+def label(id: str, gpu: int | None, metric: str = STEP) -> str:
+    return (
+        id
+        + (f" on GPU {gpu}" if gpu is not None else "")
+        + (f" ({metric})" if metric != STEP else "")
+    )
+
+
+def ratio(judgement: Judgement) -> str:
+    if judgement.ratio is None:
+        return ""
+    return f"{judgement.ratio:.3f} ({judgement.low:.3f} to {judgement.high:.3f})"
+
+
+def describe_judgement(judgement: Judgement) -> str:
+    figures = f", {ratio(judgement)} against a tolerance of {judgement.tolerance_percent:g}%"
+    name = label(judgement.id, judgement.gpu, judgement.metric)
+    return "; ".join(
+        [f"{name}: {judgement.outcome}{figures if judgement.ratio else ''}", *judgement.notes]
+    )
+
+
+def _describe_gpu(gpu: Gpu) -> str:
+    memory = f"{gpu.memory_mib / 1024:.1f} GiB" if gpu.memory_mib else "memory unknown"
+    return f"GPU {gpu.index}: {gpu.name}, capability {gpu.capability or 'unknown'}, {memory}"
+
+
+def _tally(checks: list[Check]) -> str:
+    ran = [check for check in checks if check.outcome in ("passed", "failed")]
+    places = dict.fromkeys("the CPU" if check.gpu is None else f"GPU {check.gpu}" for check in ran)
+    passed = sum(check.outcome == "passed" for check in ran)
+    return f"{passed} of {len(ran)} checks pass on {', '.join(places)}" if ran else ""
+
+
+def _tensorflow_detail(machine: Machine, status: str) -> str:
+    runtime, build = machine.runtime, machine.build
+    if build is None or (runtime and runtime.import_error):
+        return machine.tensorflow_version
+    state = f"{machine.tensorflow_version} {'imports' if runtime else 'is installed'}"
+    if status == "blocked":
+        return f"{state}; its GPU checks need the layers above"
+    return state + (f", built for CUDA {build.cuda}" if build.cuda else "")
+
+
+def _details(layer: str, status: str, checks: list[Check], machine: Machine | None) -> list[str]:
+    if layer == "compute":
+        return [_tally(checks)]
+    if layer == "workloads":
+        return [
+            _tally(checks),
+            *dict.fromkeys(c.detail for c in checks if c.outcome == "passed" and c.detail),
+        ]
+    if machine is None:
+        return []
+    if layer == "driver" and machine.driver and machine.driver.cuda:
+        return [f"{machine.driver_version or 'version unknown'}, CUDA {machine.driver.cuda}"]
+    if layer == "device":
+        return list(map(_describe_gpu, machine.gpus))
+    if layer == "libraries" and machine.libraries:
+        loaded = [f"{each.name} {each.version}" for each in machine.libraries if each.version]
+        return [
+            f"{len(loaded)} of {len(machine.libraries)} load",
+            ", ".join(loaded[:4]),
+            ", ".join(loaded[4:]),
+        ]
+    return [_tensorflow_detail(machine, status)] if layer == "tensorflow" else []
+
+
+def layer_rows(report: Report) -> list[tuple[str, str, list[str]]]:
+    """Each layer's name, status and details."""
+    rows = []
+    for layer in LAYERS:
+        checks = [check for check in report.checks if check.layer == layer]
+        outcomes = Counter(check.outcome for check in checks)
+        statuses = (
+            ("failed", "FAILED"),
+            ("blocked", "blocked"),
+            ("passed", "ok"),
+            ("skipped", "skipped"),
+        )
+        status = next((word for outcome, word in statuses if outcomes[outcome]), "")  # type: ignore[index]
+        if status:
+            details = (
+                [checks[0].detail]
+                if status == "skipped"
+                else _details(layer, status, checks, report.machine)
+            )
+            rows.append((layer, status, [detail for detail in details if detail]))
+    return rows
+
+
+def speed_sentence(comparison: Comparison) -> str:
+    def named(*outcomes: str) -> str:
+        judgements = (j for j in comparison.judgements if j.outcome in outcomes)
+        names = [label(j.id, j.gpu, j.metric) for j in judgements]
+        return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+
+    if comparison.verdict == "slower":
+        return f"{named('slower')} got worse than the baseline."
+    if comparison.verdict == "passed":
+        return "Every benchmark is within the tolerance of the baseline, or faster."
+    if comparison.reason:
+        return f"Not comparable: {comparison.reason}."
+    if uncompared := named("not comparable"):
+        return f"Not comparable: {uncompared}."
+    return f"Too noisy to tell: {named('inconclusive')}."
+
+
+def _failure(report: Report) -> str:
+    ids = {finding.id for finding in report.findings if finding.is_error}
+    failed = {check.layer for check in report.checks if check.outcome == "failed"}
+    if "interrupted" in ids:
+        return "the run was interrupted."
+    if ids and ids <= {"unexpected-gpu", "unexpected-version"}:
+        return "this machine is not what the profile expects."
+    if not ids and not failed:
+        return "nothing was verified."
+    if ids == {"nothing-verified"}:
+        return "nothing was verified."
+    runtime = report.machine.runtime if report.machine else None
+    if failed & {"compute", "workloads"} or report.device == "cpu" or (runtime and runtime.gpus):
+        return f"TensorFlow does not work properly on the {report.device.upper()}."
+    return "TensorFlow will not use the GPU."
+
+
+def headline(report: Report) -> str:
+    """The verdict, and what it rests on."""
+    if report.verdict == "failed":
+        return f"FAILED: {_failure(report)}"
+    if report.kind == "doctor":
+        return "PASSED: no fault found. No kernel was launched: `tfverify run` does that."
+    if report.verdict != "passed":
+        why = speed_sentence(report.comparison) if report.comparison else ""
+        return f"{report.verdict.upper()}: {why}"
+    if report.left_out:
+        what = "the selected checks pass" + (
+            " on the CPU only; no GPU was verified" if report.device == "cpu" else ""
+        )
+        return f"PASSED: {what}. The rest were left out."
+    if report.device == "cpu":
+        return "PASSED: verified the CPU only; no GPU was verified."
+    return "PASSED: TensorFlow works on the GPU."

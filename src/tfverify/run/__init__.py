@@ -1,0 +1,1 @@
+"""Composes the pieces: surveys a machine, drives workers and times workloads."""

@@ -1,0 +1,85 @@
+"""Turns the options of a run into settings, and refuses bad ones before any slow work."""
+
+import argparse
+import datetime
+import platform
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfverify.diagnosis.profile import Profile
+from tfverify.errors import UsageError
+from tfverify.files import check_writable
+from tfverify.gate.tolerances import Tolerances, parse_tolerances
+from tfverify.machine.environment import find_python
+from tfverify.report import baselines
+from tfverify.report.baselines import Baseline
+from tfverify.run.arguments import read_profile
+
+LEVELS = ("install", "standard", "full")
+
+
+def new_report_path(redacted: bool) -> Path:
+    host = "redacted" if redacted else re.sub(r"[^\w.-]", "_", platform.node())
+    stem = f"{datetime.datetime.now():%Y-%m-%dT%H%M%S}-{host}"
+    path, copy = Path("reports", f"{stem}.json"), 1
+    while path.exists():
+        copy += 1
+        path = path.with_name(f"{stem}-{copy}.json")
+    return path
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str
+    level: str
+    python: str
+    profile: Profile | None
+    report: Path | None
+    redact: bool
+    record: bool
+    gated: bool
+    baselines: list[Baseline]
+    tolerances: Tolerances
+    deadline_s: float
+    budget_s: float
+
+
+def _baselines(options: argparse.Namespace) -> list[Baseline]:
+    if options.baseline is None:
+        wanted = options.level != "install" and baselines.FOLDER.is_dir()
+        return baselines.read_baselines(baselines.FOLDER) if wanted else []
+    found = baselines.read_baselines(options.baseline)
+    if not found:
+        raise UsageError(f"{options.baseline}: holds no report that can be a baseline")
+    return found
+
+
+def read_settings(options: argparse.Namespace, benchmark_ids: list[str]) -> Settings:
+    if options.level == "install" and (options.record_baseline or options.baseline):
+        flag = "--record-baseline" if options.record_baseline else "--baseline"
+        raise UsageError(f"{flag} needs timings, and --level install takes none")
+    settings = Settings(
+        device=options.device,
+        level=options.level,
+        python=find_python(options.python),
+        profile=read_profile(options.expect),
+        report=options.report,
+        redact=options.redact,
+        record=options.record_baseline,
+        gated=options.baseline is not None,
+        baselines=_baselines(options),
+        tolerances=parse_tolerances(options.tolerance or [], benchmark_ids),
+        deadline_s=options.deadline,
+        budget_s=options.time_budget,
+    )
+    report = settings.report or new_report_path(settings.redact)
+    inputs = [Path(each.name) for each in settings.baselines] + (
+        [options.expect] if options.expect else []
+    )
+    if report.resolve() in map(Path.resolve, inputs):
+        raise UsageError(f"--report {report}: would overwrite an input of this run")
+    check_writable(report)
+    if settings.record:
+        check_writable(baselines.FOLDER / "baseline.json")
+    return settings

@@ -1,0 +1,155 @@
+"""Gathers a machine's facts, TensorFlow's own view included."""
+
+from msgspec import convert
+from msgspec.structs import replace
+
+from tfverify.child.process import Child, ChildError, ChildRaised, Children
+from tfverify.diagnosis.diagnose import COMPUTE_NEEDS, diagnose, obstacle
+from tfverify.diagnosis.logs import telling_lines
+from tfverify.diagnosis.profile import Profile
+from tfverify.diagnosis.tensorflow_rules import is_shadowed
+from tfverify.machine.driver import DRIVER_DEADLINE_S
+from tfverify.machine.facts import Library, ListedGpu, Machine, Runtime, Trial
+from tfverify.machine.gather import probe
+from tfverify.machine.libraries import load_libraries
+from tfverify.run.worker import DEADLINE_S, Target, Worker
+
+
+def describe_failure(error: ChildError) -> str:
+    """One line: the error's own first, or the last words of a process that died."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    if isinstance(error, ChildRaised):
+        # A graph's error has the stack where the op was traced first, and the cause last.
+        in_graph = "Graph execution error" in lines[0]
+        causes = [line for line in lines[1:] if not line.startswith(("[[", "File ", "Node:"))]
+        return (f"{error.kind}: {causes[-1]}" if in_graph and causes else lines[0])[:500]
+    return ": ".join([lines[0], *telling_lines(error.log, most=1)])
+
+
+class Survey:
+    """Starts importing TensorFlow at once, since the probes can run meanwhile."""
+
+    def __init__(
+        self,
+        children: Children,
+        machine: Machine,
+        *,
+        wants_gpu: bool,
+        profile: Profile | None = None,
+        deadline_s: float = DEADLINE_S,
+        imports: bool = True,
+        kernels: bool = True,
+    ) -> None:
+        self.machine = machine
+        # Has imported TensorFlow and touched no device, so it can go on as the first worker.
+        self.imported: Child | None = None
+        self._children = children
+        self._python = machine.environment.python
+        self._wants_gpu = wants_gpu
+        self._kernels = kernels
+        self._deadline_s = deadline_s
+        if imports and machine.build and not is_shadowed(machine):
+            self.imported = children.start(
+                self._python, {} if wants_gpu else Target(None).variables()
+            )
+            self.imported.send("worker.startup.load")
+        if wants_gpu or (profile and (profile.describes_gpus or profile.driver)):
+            deadline_s = min(deadline_s, DRIVER_DEADLINE_S)
+            self.machine = probe(
+                children, machine, deadline_s, libraries=wants_gpu, kernels=wants_gpu and kernels
+            )
+
+    def complete(self) -> Machine:
+        if self.imported and self.machine.runtime is None:
+            self.machine = replace(self.machine, runtime=self._runtime(self.imported))
+            self.machine = replace(
+                self.machine, libraries=tuple(map(self._as_mapped, self.machine.libraries))
+            )
+            if self._wants_gpu and self._kernels:
+                self.machine = replace(self.machine, trials=self._trials())
+        return self.machine
+
+    def _runtime(self, child: Child) -> Runtime:
+        machine = self.machine
+        # Importing opens libcuda too, so a driver that hung once is not waited for at length again.
+        hung = (
+            machine.driver is not None
+            and "hung" in machine.driver.crash + machine.driver.load_error
+        )
+        try:
+            runtime = convert(
+                child.receive(min(self._deadline_s, 3) if hung else self._deadline_s), Runtime
+            )
+        except ChildError as error:
+            trace = error.trace if isinstance(error, ChildRaised) else ""
+            if hung and not trace:
+                return Runtime(version=machine.tensorflow_version)
+            return Runtime(
+                import_error=str(error), import_trace=trace[-8000:], log=error.log[-8000:]
+            )
+        runtime = replace(runtime, log=child.new_log()[-8000:])
+        crashes = any(
+            each.required and each.error.startswith("the process") for each in machine.libraries
+        )
+        nvml_hung = machine.nvml is not None and machine.nvml.code is None
+        if (
+            not (self._wants_gpu and machine.gpus and runtime.is_cuda)
+            or crashes
+            or (nvml_hung and machine.build and machine.build.needs_nvml)
+        ):
+            return runtime
+        try:
+            listing = child.call(self._deadline_s, "worker.startup.list_gpus")
+        except ChildError as error:
+            return replace(
+                runtime, listing_error=describe_failure(error), log=runtime.log + error.log[-8000:]
+            )
+        gpus = convert(listing["gpus"], tuple[ListedGpu, ...])
+        return replace(
+            runtime,
+            gpus=gpus,
+            mapped=tuple(listing["mapped"]),
+            log=runtime.log + child.new_log()[-8000:],
+        )
+
+    def _as_mapped(self, library: Library) -> Library:
+        """TensorFlow is the authority: it may have a route to a library that we do not know."""
+        runtime = self.machine.runtime
+        mapped = runtime.mapped_copies(library.file.soname) if runtime and runtime.gpus else []
+        if library.file.path or not mapped:
+            return library
+        file = replace(
+            library.file,
+            path=mapped[0],
+            folder=mapped[0].rpartition("/")[0],
+            found_by="TensorFlow itself",
+        )
+        return load_libraries(
+            self._children, self._python, (replace(library, file=file),), self._deadline_s
+        )[0]
+
+    def _trials(self) -> tuple[Trial, ...]:
+        machine = self.machine
+        findings = diagnose(machine)
+        certain = [each for each in findings if not each.trial]
+        trials = []
+        for gpu in machine.gpus if machine.runtime and machine.runtime.gpus else ():
+            ops = dict.fromkeys(
+                each.trial for each in findings if each.trial and each.concerns(gpu.index)
+            )
+            if not ops or obstacle(certain, COMPUTE_NEEDS, gpu.index):
+                continue
+            target = Target(gpu.index, len(machine.gpus))
+            with Worker(
+                self._children, self._python, target, self._deadline_s, exact=True
+            ) as worker:
+                # Where no kernel runs, a failed convolution says nothing about cuDNN.
+                for op in sorted(ops, key=lambda op: op != "kernel"):
+                    try:
+                        worker.run("trials.attempt", op)
+                        trials.append(Trial(gpu=gpu.index, op=op))
+                    except ChildError as error:
+                        trials.append(Trial(gpu=gpu.index, op=op, error=describe_failure(error)))
+                        if op == "kernel":
+                            break
+        return tuple(trials)

@@ -1,0 +1,73 @@
+"""The GPU's clocks, heat, throttling and other users during a benchmark."""
+
+import contextlib
+import statistics
+import sys
+from typing import Any
+
+from tfverify.child.process import Child, ChildError, Children
+from tfverify.gate.samples import Conditions
+from tfverify.machine.driver import DRIVER_DEADLINE_S
+from tfverify.machine.facts import Gpu
+
+Reading = dict[str, Any]
+
+
+class Watcher:
+    """Gives no readings where there is no GPU or no NVML; timing goes on without them."""
+
+    def __init__(self, children: Children, gpu: Gpu | None) -> None:
+        self._child: Child | None = None
+        if gpu and gpu.pci_id:
+            self._child = children.start(sys.executable)
+            self._call("start", gpu.pci_id)
+        self._there_before = {user["pid"] for reading in self.take() for user in reading["users"]}
+
+    def _call(self, function: str, *arguments: str) -> Any:
+        if self._child and self._child.alive:
+            with contextlib.suppress(ChildError):
+                return self._child.call(
+                    DRIVER_DEADLINE_S, f"machine.probes.watch.{function}", *arguments
+                )
+            self._child.close()
+        return None
+
+    def take(self, own: tuple[int | None, ...] = ()) -> list[Reading]:
+        """The readings since the last call, without the workers whose pids are `own`."""
+        readings: list[Reading] = self._call("take") or []
+        for reading in readings if own else ():
+            others = [user for user in reading["users"] if user["pid"] not in own]
+            # In a container NVML gives the host's pids, so ours are known only by being new.
+            unmatched = len(own) - (len(reading["users"]) - len(others))
+            ours = [user for user in others if user["pid"] not in self._there_before][:unmatched]
+            reading["users"] = [user for user in others if user not in ours]
+        return readings
+
+    def close(self) -> None:
+        if self._child:
+            self._child.close()
+
+
+def conditions(readings: list[Reading]) -> Conditions | None:
+    def known(name: str) -> list[int]:
+        return [reading[name] for reading in readings if reading[name] is not None]
+
+    def typical(name: str) -> int | None:
+        return statistics.median_low(known(name)) if known(name) else None
+
+    if not readings:
+        return None
+    users = (
+        f"{u['name'] or 'a process'} (pid {u['pid']})"
+        for reading in readings
+        for u in reading["users"]
+    )
+    return Conditions(
+        clock_mhz=typical("clock_mhz"),
+        memory_clock_mhz=typical("memory_clock_mhz"),
+        hottest_celsius=max(known("celsius"), default=None),
+        throttle_reasons=tuple(
+            dict.fromkeys(name for reading in readings for name in reading["throttles"])
+        ),
+        other_users=tuple(dict.fromkeys(users)),
+    )

@@ -1,0 +1,104 @@
+"""The parent's handle on a TensorFlow process for one device."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from tfverify.child.process import Child, ChildDied, Children
+
+DEADLINE_S = 300.0
+
+
+@dataclass(frozen=True)
+class Target:
+    """A device to compute on: a GPU by CUDA's index, or the CPU."""
+
+    gpu: int | None
+    among: int = 1
+
+    @property
+    def id(self) -> str:
+        return "cpu" if self.gpu is None else f"gpu{self.gpu}"
+
+    def __str__(self) -> str:
+        return "the CPU" if self.gpu is None else f"GPU {self.gpu}"
+
+    def variables(self) -> dict[str, str]:
+        """Leaves this device as the only one that a child sees."""
+        if self.gpu is None:
+            return {"CUDA_VISIBLE_DEVICES": "-1"}
+        if self.among == 1:
+            return {}
+        # CUDA numbers the cards in the order of the caller's own list, which may hold UUIDs.
+        listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+        return {
+            "CUDA_VISIBLE_DEVICES": listed.split(",")[self.gpu].strip() if listed else str(self.gpu)
+        }
+
+
+class Worker:
+    """Starts its process at the first call, and again after a crash.
+
+    `exact` turns TF32 off, for checks of values; timings keep TensorFlow's defaults.
+    """
+
+    def __init__(
+        self,
+        children: Children,
+        python: str,
+        target: Target,
+        deadline_s: float = DEADLINE_S,
+        *,
+        exact: bool,
+        imported: Child | None = None,
+    ) -> None:
+        self.target = target
+        self.deaths_in_a_row = 0
+        self._children = children
+        self._python = python
+        self._deadline_s = deadline_s
+        self._exact = exact
+        self._imported = imported
+        self._child: Child | None = None
+
+    @property
+    def pid(self) -> int | None:
+        return self._child.pid if self._child else None
+
+    def _start(self) -> Child:
+        child, self._imported = self._imported, None
+        try:
+            if child is None or not child.alive:
+                child = self._children.start(self._python, self.target.variables())
+                child.call(self._deadline_s, "worker.startup.load")
+            kind = "CPU" if self.target.gpu is None else "GPU"
+            child.call(self._deadline_s, "worker.placement.use", kind, self._exact)
+        except BaseException:
+            if child:
+                child.close()
+            raise
+        return child
+
+    def run(self, function: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function of the worker package, such as "ops.matmul"."""
+        try:
+            if self._child is None or not self._child.alive:
+                self._child = self._start()
+            self._child.new_log()
+            result = self._child.call(self._deadline_s, f"worker.{function}", *args, **kwargs)
+        except ChildDied:
+            self.deaths_in_a_row += 1
+            raise
+        self.deaths_in_a_row = 0
+        return result
+
+    def close(self) -> None:
+        for child in (self._child, self._imported):
+            if child:
+                child.close()
+
+    def __enter__(self) -> "Worker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

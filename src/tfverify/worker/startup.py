@@ -1,0 +1,35 @@
+"""Imports TensorFlow as the user's own program would, and says what it sees."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+
+def load() -> dict[str, Any]:
+    if not os.environ.get("PYTHONSAFEPATH"):
+        sys.path.insert(0, os.getcwd())
+    import tensorflow as tf
+
+    return {"version": tf.__version__, "is_cuda": bool(tf.test.is_built_with_cuda())}
+
+
+def _mapped_libraries() -> list[str]:
+    try:
+        with open("/proc/self/maps", errors="replace") as maps:
+            paths = {line.rstrip("\n").split(None, 5)[-1] for line in maps}
+    except OSError:
+        return []
+    return sorted(path for path in paths if os.path.basename(path).startswith(("libcu", "libnv")))
+
+
+def list_gpus() -> dict[str, Any]:
+    import tensorflow as tf
+
+    gpus = []
+    for gpu in tf.config.list_physical_devices("GPU"):
+        details = tf.config.experimental.get_device_details(gpu)
+        capability = ".".join(map(str, details.get("compute_capability", ())))
+        gpus.append({"name": details.get("device_name", ""), "capability": capability})
+    return {"gpus": gpus, "mapped": _mapped_libraries()}

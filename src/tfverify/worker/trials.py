@@ -1,0 +1,21 @@
+"""The smallest real ops that can overrule what a table predicts."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tfverify.worker import ops, placement
+
+
+def attempt(op: str) -> None:
+    """Returns only if `op` ("kernel", "cudnn" or "xla") gives the right answer."""
+    x = np.random.RandomState(0).normal(size=(8, 8)).astype(np.float32)
+    if op == "kernel":
+        got, expected = placement.run(lambda x: x + x, x), x + x
+    elif op == "cudnn":
+        got = ops.conv2d(x.reshape(1, 8, 8, 1), np.ones((2, 2, 1, 1), np.float32))[0, :, :, 0]
+        expected = x[1:, 1:] + x[1:, :-1] + x[:-1, 1:] + x[:-1, :-1]
+    else:
+        got, expected = ops.xla_fusion(x), (np.sin(x) * np.exp(x)).sum(axis=1)
+    if not np.allclose(got, expected, atol=1e-3):
+        raise placement.WrongResult("it gave wrong values")

@@ -1,0 +1,13 @@
+"""One module for each workload. Each has a `build` function that returns a `Workload`."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+
+class Workload(Protocol):
+    def step(self, index: int) -> Any:
+        """Queue one step on the device, on inputs that vary with `index`; return its output."""
+
+    def check(self, index: int, output: Any) -> None:
+        """Raise WrongResult unless `output`, the latest step's, is right."""

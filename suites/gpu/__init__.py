@@ -1,0 +1,1 @@
+"""Checks of a TensorFlow install, a file for each subject."""

@@ -1,0 +1,55 @@
+import pytest
+
+from tfverify.child.process import ChildRaised
+from tfverify.diagnosis.findings import Topic
+from tfverify.fixtures import reference
+from tfverify.fixtures.reference import assert_close, normal
+
+pytestmark = [pytest.mark.layer("compute"), pytest.mark.needs(Topic.CUDNN_SUPPORT)]
+
+
+def test_stride_four_quadruples_the_length(device, rng):
+    x, filters = normal(rng, 100, 256, 16), normal(rng, 3, 8, 16)
+    geometry = {"length": 1024, "stride": 4, "padding": "VALID"}
+
+    y = device.run("ops.conv1d_transpose", x, filters, **geometry)
+
+    assert y.shape == (100, 1024, 8), f"the output's shape is {list(y.shape)}"
+    assert_close(y, reference.conv1d_transpose(x, filters, **geometry))
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize("width", [1, 2, 5], ids="width{}".format)
+@pytest.mark.parametrize("stride", [1, 2, 3, 4], ids="stride{}".format)
+def test_values_and_gradients(device, rng, stride, width, padding):
+    steps = 13
+    length = steps * stride if padding == "SAME" else (steps - 1) * stride + width
+    x, filters, upstream = (
+        normal(rng, 2, steps, 6),
+        normal(rng, width, 4, 6),
+        normal(rng, 2, length, 4),
+    )
+    geometry = {"length": length, "stride": stride, "padding": padding}
+
+    y, for_x, for_filters = device.run(
+        "ops.conv1d_transpose_with_gradients", x, filters, upstream, **geometry
+    )
+
+    expected_x, expected_filters = reference.conv1d_transpose_gradients(
+        x, filters, upstream, **geometry
+    )
+    assert_close(y, reference.conv1d_transpose(x, filters, **geometry))
+    assert_close(for_x, expected_x, what="the input's gradient")
+    assert_close(for_filters, expected_filters, what="the filters' gradient")
+
+
+def test_impossible_length_is_refused(device, rng):
+    x, filters = normal(rng, 2, 16, 6), normal(rng, 3, 4, 6)
+
+    try:
+        y = device.run("ops.conv1d_transpose", x, filters, length=100, stride=4, padding="VALID")
+    except ChildRaised as error:
+        if error.kind not in ("InvalidArgumentError", "ValueError"):
+            raise
+    else:
+        raise AssertionError(f"16 steps at stride 4 cannot fill 100, yet it gave {list(y.shape)}")

@@ -1,0 +1,34 @@
+import pytest
+
+from tfverify.diagnosis.findings import Topic
+from tfverify.fixtures.checks import NotApplicable
+
+pytestmark = [pytest.mark.layer("device"), pytest.mark.needs(Topic.DRIVER)]
+
+
+@pytest.mark.any_device
+def test_gpus_match_the_profile(lab, assert_no_fault):
+    profile = lab.settings.profile
+    if not (profile and profile.describes_gpus):
+        raise NotApplicable(
+            "no --expect profile describes the GPUs" if lab.wants_gpu else "this is a CPU run"
+        )
+
+    assert_no_fault(Topic.EXPECTED_GPU)
+
+
+def test_gpu_suits_the_build(gpu, assert_no_fault):
+    """The driver is new enough, the build's CUDA knows the card, and its memory is free."""
+    assert_no_fault(Topic.FIT, gpu)
+
+
+def test_pattern_survives_a_round_trip(gpu, assert_no_fault):
+    assert_no_fault(Topic.COPY, gpu)
+
+    assert gpu.copy_error == ""
+
+
+def test_small_kernel_computes(gpu, assert_no_fault):
+    assert_no_fault(Topic.KERNEL, gpu)
+
+    assert gpu.kernel_error == ""

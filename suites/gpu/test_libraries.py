@@ -1,0 +1,26 @@
+import pytest
+
+from tfverify.diagnosis.findings import Topic
+from tfverify.fixtures.checks import NotApplicable
+from tfverify.machine.names import LIBRARIES
+
+pytestmark = pytest.mark.layer("libraries")
+
+
+@pytest.mark.parametrize("name", LIBRARIES)
+def test_library_loads(name, machine, assert_no_fault, notes):
+    library = machine.library(name)
+
+    assert_no_fault(Topic.library(name))
+
+    if not library.version and not library.required:
+        raise NotApplicable(f"{name} is not usable, and no installed TensorFlow needs it")
+    assert library.version, f"{library.file.soname} gave no version"
+    notes.detail = f"{library.version} at {library.file.path}"
+
+
+def test_wheels_are_whole(machine, assert_no_fault):
+    assert_no_fault(Topic.PACKAGES)
+
+    if not any(p.name.startswith("nvidia-") and p.binaries for p in machine.environment.packages):
+        raise NotApplicable("none of NVIDIA's wheels is installed")

@@ -1,0 +1,38 @@
+import pytest
+
+from tfverify.fixtures import replay
+from tfverify.fixtures.checks import Blocked, Faulty, NotApplicable
+from tfverify.gate.verdicts import verdict_of
+from tfverify.report.wording import describe_judgement
+from tfverify.run.catalog import SPECS
+
+pytestmark = pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec.id)
+
+
+@pytest.mark.layer("workloads")
+@pytest.mark.benchmark(timer=replay.clock)
+def test_timed(lab, target, spec, benchmark):
+    """Every timing process runs, and ends on a right output."""
+    timing = lab.timing(target, spec)
+
+    if timing.error:
+        raise timing.error
+    replay.feed(benchmark, timing.benchmark())
+
+
+@pytest.mark.layer("speed")
+def test_as_fast_as_the_baseline(lab, target, spec, notes):
+    if lab.timing(target, spec).error:
+        raise Blocked(f"speed/timed[{target.id}-{spec.id}]")
+    comparison = lab.comparison()
+    if comparison is None:
+        raise NotApplicable("not compared: there is no baseline for this hardware")
+
+    own = [each for each in comparison.judgements if (each.id, each.gpu) == (spec.id, target.gpu)]
+    verdict = verdict_of(own)
+
+    notes.detail = ". ".join(map(describe_judgement, own))
+    if lab.fails_the_run(verdict):
+        raise Faulty(notes.detail)
+    if verdict != "passed":
+        raise NotApplicable(notes.detail)
