@@ -14,7 +14,13 @@ from tfverify.errors import USAGE_EXIT, UsageError
 
 _COMMANDS = {
     "run": "run the suite, as `pytest suites/gpu` does in a checkout",
+    "doctor": "say what is wrong with an install, and how to fix it",
+    "explain": "read a pasted TensorFlow log",
+    "advise": "say what to install for a card",
     "profile": "print this machine as an --expect file",
+    "show": "show a report, or write it as HTML, Markdown, CSV or JUnit",
+    "compare": "compare two reports, a history or a fleet; gate one against another",
+    "ab": "time two environments in alternation",
 }
 
 

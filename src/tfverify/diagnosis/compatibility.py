@@ -54,6 +54,7 @@ class Cuda(Record, frozen=True):
     toolkits: tuple[Toolkit, ...]
     last_branches: tuple[LastBranch, ...]
     cudnn_drops: tuple[CudnnDrop, ...]
+    first_drivers: dict[str, str]
     bad_ptxas: tuple[str, ...]
 
 
@@ -79,6 +80,10 @@ def release_of(version: str) -> Release | None:
 
 def toolkit_of(cuda_version: str) -> Toolkit | None:
     return next((row for row in cuda().toolkits if (row.major,) == numbers(cuda_version)[:1]), None)
+
+
+def first_driver(capability: str) -> str:
+    return cuda().first_drivers.get(capability, "")
 
 
 def cudnn_limit(capability: str) -> str:

@@ -20,6 +20,22 @@ LISTING_NEEDS = (Topic.DRIVER, Topic.NVML, *LIBRARY_TOPICS, Topic.IMPORT, Topic.
 # And without these, to compute on it.
 COMPUTE_NEEDS = (*LISTING_NEEDS, Topic.FIT, Topic.COPY, Topic.KERNEL, Topic.CODE, Topic.LISTING)
 
+LAYER_TOPICS = {
+    "driver": (Topic.DRIVER, Topic.NVML),
+    "device": (Topic.EXPECTED_GPU, Topic.FIT, Topic.COPY, Topic.KERNEL),
+    "libraries": (*LIBRARY_TOPICS, Topic.PACKAGES),
+    "tensorflow": (
+        Topic.IMPORT,
+        Topic.EXPECTED_SOFTWARE,
+        Topic.CUDA_BUILD,
+        Topic.CODE,
+        Topic.CUDNN_SUPPORT,
+        Topic.XLA,
+        Topic.LISTING,
+        Topic.MAPPED,
+    ),
+}
+
 _TRIAL_NAMES = {"kernel": "add", "cudnn": "convolution", "xla": "XLA function"}
 
 
@@ -69,6 +85,24 @@ def _harmless_lines(machine: Machine) -> Iterator[Finding]:
         yield Finding(id="harmless-log", severity="info", summary=summary, evidence=evidence)
 
 
+def _cuda_versions(machine: Machine) -> Iterator[Finding]:
+    driver, tools, build = machine.driver, machine.toolchain, machine.build
+    evidence = (
+        driver
+        and driver.cuda
+        and f"the driver's {driver.cuda} is the newest CUDA that it can run; nvidia-smi shows this",
+        tools
+        and tools.nvcc_version
+        and f"nvcc's {tools.nvcc_version} is that of the toolkit at {tools.nvcc}; TensorFlow does not need nvcc",
+        build
+        and build.cuda
+        and f"TensorFlow's {build.cuda} is what it was built with; only its major version must be served",
+    )
+    if len(lines := tuple(str(line) for line in evidence if line)) > 1:
+        summary = "These CUDA versions mean different things, and may differ."
+        yield Finding(id="cuda-versions", severity="info", summary=summary, evidence=lines)
+
+
 def diagnose(
     machine: Machine, profile: Profile | None = None, wants_gpu: bool = True
 ) -> list[Finding]:
@@ -88,5 +122,5 @@ def diagnose(
         else:
             profile = replace(profile, driver="")
         findings += software_misses(profile, machine)
-    findings += _harmless_lines(machine)
+    findings += (*_harmless_lines(machine), *_cuda_versions(machine))
     return [_after_trial(machine, finding) for finding in findings]

@@ -66,6 +66,7 @@ class Side:
     """One side's processes, summarised."""
 
     count: int
+    freedom: int
     strays: int
     level: float
     slow_level: float
@@ -79,6 +80,7 @@ class Side:
         level, between = _mean_and_spread(levels)
         return cls(
             count=len(levels),
+            freedom=max(len(levels) - 1, 1),
             strays=len(samples) - len(levels),
             level=level,
             slow_level=median([quantile(process, _SLOW) for process in logs]),
@@ -96,9 +98,16 @@ class Side:
         return min(_MOST_DRIFT, _DRIFT_PER_NOISE * max(0.0, self.noise - _JITTER))
 
 
+def level_and_error(samples: Samples) -> tuple[float, float]:
+    """A side's log step time and its standard error, without the cost of a whole `Side`."""
+    levels = _without_strays(process_levels(samples))
+    level, spread = _mean_and_spread(levels)
+    return level, spread / math.sqrt(len(levels))
+
+
 def step_s(samples: Samples) -> float:
     """The step time that ratios are made of."""
-    return math.exp(_mean_and_spread(_without_strays(process_levels(samples)))[0])
+    return math.exp(level_and_error(samples)[0])
 
 
 @dataclass(frozen=True)
@@ -121,10 +130,10 @@ def between_runs(before: Side, after: Side, judged: int, *, drifts: bool = True)
     """For two runs at different times. `judged` is how many such comparisons are made together."""
     shares = [side.between**2 / side.count for side in (before, after)]
     error = math.sqrt(sum(shares))
-    freedom = max(before.count + after.count - 2, 1)
+    freedom = before.freedom + after.freedom
     # Where one side is noisy and far the noisier, its own few processes set the error (Welch).
     if max(shares) > 9 * min(shares) and max(before.between, after.between) > _JITTER:
-        freedom = max((before if shares[0] > shares[1] else after).count - 1, 1)
+        freedom = (before if shares[0] > shares[1] else after).freedom
     below, above = (student.quantile(tail, freedom) * error for tail in _tails(judged))
     centre = after.level - before.level
     if not drifts:

@@ -1,12 +1,13 @@
 """Judges each benchmark of a run against a baseline's."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import msgspec
 
+from tfverify.gate.fleet import Noise
 from tfverify.gate.interval import (
     FEWEST_PROCESSES,
     Interval,
@@ -41,6 +42,15 @@ class Judgement(msgspec.Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Crowd:
+    """The comparisons made together with this one, and each benchmark's noise among them."""
+
+    judged: int
+    noise_before: Mapping[str, Noise] = field(default_factory=dict)
+    noise_after: Mapping[str, Noise] = field(default_factory=dict)
+
+
 def verdict_of(judgements: Iterable[Judgement]) -> Verdict:
     """Having compared nothing is no pass."""
     outcomes = {judgement.outcome for judgement in judgements}
@@ -67,7 +77,10 @@ def _what_would_settle(
 ) -> str:
     ways = []
     for count in _MORE_PROCESSES:
-        more = (replace(side, count=max(count, side.count)) for side in (before, after))
+        more = (
+            replace(side, count=max(count, side.count), freedom=max(count - 1, side.freedom))
+            for side in (before, after)
+        )
         if (
             outcome_of(between_runs(*more, judged=judged, drifts=drifts), tolerance)
             != "inconclusive"
@@ -130,9 +143,15 @@ def _explanations(before: Conditions | None, after: Conditions | None) -> Iterat
 
 
 def _judge_metric(
-    after: Benchmark, metric: str, sides: tuple[Samples, Samples], tolerance: float, judged: int
+    after: Benchmark, metric: str, sides: tuple[Samples, Samples], tolerance: float, crowd: Crowd
 ) -> Judgement:
     earlier, later = map(Side.of, sides)
+    judged = crowd.judged
+    if metric == STEP and after.id in crowd.noise_before and after.id in crowd.noise_after:
+        earlier, later = (
+            crowd.noise_before[after.id].lend(earlier),
+            crowd.noise_after[after.id].lend(later),
+        )
     # The looser tolerances of the other figures are their allowance for drift.
     drifts = metric == STEP
     interval = between_runs(earlier, later, judged, drifts=drifts)
@@ -151,7 +170,7 @@ def _judge_metric(
 
 
 def _judge_one(
-    before: Benchmark, after: Benchmark, tolerances: Tolerances, judged: int
+    before: Benchmark, after: Benchmark, tolerances: Tolerances, crowd: Crowd
 ) -> Iterator[Judgement]:
     if before.workload != after.workload:
         yield not_comparable(
@@ -159,7 +178,7 @@ def _judge_one(
         )
         return
     step = _judge_metric(
-        after, STEP, (before.samples, after.samples), tolerances.percent(after.id), judged
+        after, STEP, (before.samples, after.samples), tolerances.percent(after.id), crowd
     )
     if step.outcome in ("slower", "inconclusive") and (step.ratio or 0) > 1:
         why = [
@@ -174,21 +193,24 @@ def _judge_one(
     ):
         if was and now:
             sides = ([[each] for each in was], [[each] for each in now])
-            yield _judge_metric(after, metric, sides, tolerances.percent(after.id, metric), judged)
+            yield _judge_metric(after, metric, sides, tolerances.percent(after.id, metric), crowd)
         elif was:
             yield not_comparable(after, "the later run did not measure it", metric)
 
 
 def judge(
-    baseline: Sequence[Benchmark], run: Sequence[Benchmark], tolerances: Tolerances
+    baseline: Sequence[Benchmark],
+    run: Sequence[Benchmark],
+    tolerances: Tolerances,
+    crowd: Crowd | None = None,
 ) -> list[Judgement]:
     """Every benchmark of either side gets a judgement, so none can slip through unjudged."""
     earlier = {benchmark.key: benchmark for benchmark in baseline}
-    judged = max(len(baseline), len(run))
+    crowd = crowd or Crowd(judged=max(len(baseline), len(run)))
     judgements: list[Judgement] = []
     for benchmark in run:
         if benchmark.key in earlier:
-            judgements += _judge_one(earlier.pop(benchmark.key), benchmark, tolerances, judged)
+            judgements += _judge_one(earlier.pop(benchmark.key), benchmark, tolerances, crowd)
         else:
             judgements.append(not_comparable(benchmark, "the baseline does not have it"))
     return judgements + [

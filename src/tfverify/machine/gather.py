@@ -43,6 +43,11 @@ def sign_of_gpu(machine: Machine) -> bool:
     )
 
 
+def wants_gpu(device: str, machine: Machine) -> bool:
+    """What --device comes to on this machine."""
+    return device == "gpu" or (device == "auto" and sign_of_gpu(machine))
+
+
 def probe(
     children: Children, machine: Machine, deadline_s: float, *, libraries: bool, kernels: bool
 ) -> Machine:

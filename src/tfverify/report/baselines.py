@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tfverify.errors import UsageError
 from tfverify.gate.samples import Benchmark
 from tfverify.gate.tolerances import Tolerances
-from tfverify.gate.verdicts import judge, not_comparable, verdict_of
+from tfverify.gate.verdicts import Crowd, judge, not_comparable, verdict_of
 from tfverify.machine.facts import Machine
 from tfverify.report.differences import changes, software
 from tfverify.report.format import Comparison, Report, hardware, hardware_key
@@ -63,7 +63,7 @@ def _pooled(runs: list[Baseline]) -> Baseline:
         : _MOST_POOLED - 1
     ]
     pool = {benchmark.key: benchmark for benchmark in newest.report.benchmarks}
-    for benchmark in (each for run in alike for each in run.report.benchmarks):
+    for benchmark in (each for run in alike for each in renumbered(run.report, newest.report)):
         if benchmark.key in pool and pool[benchmark.key].workload == benchmark.workload:
             pool[benchmark.key] = pool[benchmark.key].joined(benchmark)
     name = f"{newest.name} and {len(alike)} more" if alike else newest.name
@@ -105,13 +105,17 @@ def _other_hardware(before: Report, after: Report) -> str:
     return "" if same else f"the baseline is for other hardware: {was}, against {now}"
 
 
-def _by_card(before: Report, after: Report) -> list[Benchmark]:
-    """The baseline's benchmarks, renumbered if the same cards now come in another order."""
+def renumbered(before: Report, after: Report) -> list[Benchmark]:
+    """The earlier benchmarks, with the GPU numbers that they are to be held against."""
+    if before.device != after.device:  # the CPU against the first GPU
+        first = min((each.gpu for each in after.benchmarks if each.gpu is not None), default=None)
+        return [replace(each, gpu=first) for each in before.benchmarks if not each.gpu]
     was, now = (
         {g.uuid: g.index for g in r.machine.gpus} if r.machine else {} for r in (before, after)
     )
     if was.keys() != now.keys() or "" in was:
         return list(before.benchmarks)
+    # The same cards, which a new driver may list in another order.
     moved: dict[int | None, int] = {index: now[card] for card, index in was.items()}
     return [replace(each, gpu=moved.get(each.gpu, each.gpu)) for each in before.benchmarks]
 
@@ -122,19 +126,15 @@ def compare(
     tolerances: Tolerances,
     *,
     gated: bool,
-    any_hardware: bool = False,
+    crowd: Crowd | None = None,
 ) -> Comparison:
-    """The verdict on speed alone. Whether the run is broken is the caller's to add."""
+    """The verdict on speed alone. Only a gate refuses other hardware."""
     before = baseline.report
-    reason = "" if any_hardware else _other_hardware(before, run)
+    reason = _other_hardware(before, run) if gated else ""
     if reason:
         judgements = [not_comparable(each, "other hardware") for each in run.benchmarks]
     else:
-        earlier = _by_card(before, run)
-        if before.device != run.device:  # the CPU against the first GPU
-            first = min((each.gpu for each in run.benchmarks if each.gpu is not None), default=None)
-            earlier = [replace(each, gpu=first) for each in earlier if not each.gpu]
-        judgements = judge(earlier, run.benchmarks, tolerances)
+        judgements = judge(renumbered(before, run), run.benchmarks, tolerances, crowd)
     verdict = verdict_of(judgements)
     if run.left_out and verdict == "passed":
         verdict, reason = "inconclusive", "the run left checks out"

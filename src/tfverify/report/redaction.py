@@ -10,6 +10,8 @@ import msgspec
 
 from tfverify.report.format import Report
 
+REDACTED = "redacted"
+
 _HOME = re.compile(
     r"(?:/(?:export/|var/|mnt/[a-z]/)?(?:home|Users)/|[A-Za-z]:\\Users\\)([^/\\:;'\"\n]+?)(?=[/\\:;'\"\n]|\s|$)|(?<![\w/])/root\b"
 )
@@ -50,7 +52,7 @@ _FIXED = frozenset(
 )
 
 
-def redact(report: Report, host: str = "redacted") -> Report:
+def redact(report: Report, host: str = REDACTED) -> Report:
     data = msgspec.to_builtins(report, str_keys=True)
     users = set(_HOME.findall(repr(data).replace("\\\\", "\\")))
     homes = []

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Sequence
 from tabulate import tabulate
 
 from tfverify.diagnosis.findings import Finding
-from tfverify.gate.interval import step_s
-from tfverify.gate.tolerances import STEP
 from tfverify.report import wording
 from tfverify.report.format import Comparison, Report
 
@@ -15,7 +13,7 @@ from tfverify.report.format import Comparison, Report
 def plain(text: str) -> str:
     """Text from a report must not move the cursor, recolour the screen or forge a line."""
     return re.sub(
-        "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]",
+        "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]",
         lambda found: ascii(found[0])[1:-1],
         text,
     )
@@ -53,26 +51,8 @@ def comparison_lines(comparison: Comparison) -> list[str]:
 
 def _speed(report: Report) -> list[str]:
     comparison = report.comparison
-    judged = (
-        {(j.id, j.gpu): j for j in comparison.judgements if j.metric == STEP} if comparison else {}
-    )
-    rows = []
-    for benchmark in report.benchmarks:
-        judgement = judged.get(benchmark.key)
-        rows.append(
-            (
-                wording.label(*benchmark.key),
-                wording.duration(step_s(benchmark.samples)),
-                wording.throughput(benchmark),
-                wording.first_call(benchmark),
-                f"{judgement.outcome} {wording.ratio(judgement)}" if judgement else "not compared",
-            )
-        )
-    lines = (
-        table(rows, ("benchmark", "step", "throughput", "first call", "against the baseline"))
-        if rows
-        else []
-    )
+    headers, rows = wording.benchmark_table(report)
+    lines = table(rows, headers) if rows else []
     if comparison:
         lines += ["", *comparison_lines(comparison)]
         if not comparison.gated and report.verdict == "passed":

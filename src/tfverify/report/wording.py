@@ -1,10 +1,11 @@
 """The sentences and figures that every rendering of a report shares."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from tfverify.gate.interval import median, step_s
 from tfverify.gate.samples import Benchmark
-from tfverify.gate.tolerances import STEP
+from tfverify.gate.tolerances import MEMORY, STEP
 from tfverify.gate.verdicts import Judgement
 from tfverify.machine.facts import Gpu, Machine
 from tfverify.report.format import LAYERS, Check, Comparison, Report
@@ -21,6 +22,12 @@ def throughput(benchmark: Benchmark) -> str:
 
 def first_call(benchmark: Benchmark) -> str:
     return duration(median(benchmark.first_call_s)) if benchmark.first_call_s else ""
+
+
+def figure(benchmark: Benchmark, metric: str) -> str:
+    if metric == MEMORY:
+        return f"{median(benchmark.peak_memory_mib):,.0f} MiB" if benchmark.peak_memory_mib else ""
+    return throughput(benchmark) if metric == STEP else first_call(benchmark)
 
 
 def label(id: str, gpu: int | None, metric: str = STEP) -> str:
@@ -43,6 +50,22 @@ def describe_judgement(judgement: Judgement) -> str:
     return "; ".join(
         [f"{name}: {judgement.outcome}{figures if judgement.ratio else ''}", *judgement.notes]
     )
+
+
+def benchmark_table(report: Report) -> tuple[Sequence[str], list[Sequence[str]]]:
+    judgements = report.comparison.judgements if report.comparison else ()
+    judged = {(j.id, j.gpu): f"{j.outcome} {ratio(j)}" for j in judgements if j.metric == STEP}
+    rows: list[Sequence[str]] = [
+        (
+            label(*each.key),
+            duration(step_s(each.samples)),
+            throughput(each),
+            first_call(each),
+            judged.get(each.key, "not compared"),
+        )
+        for each in report.benchmarks
+    ]
+    return ("benchmark", "step", "throughput", "first call", "against the baseline"), rows
 
 
 def _describe_gpu(gpu: Gpu) -> str:
@@ -131,15 +154,13 @@ def speed_sentence(comparison: Comparison) -> str:
     return f"Too noisy to tell: {named('inconclusive')}."
 
 
-def _failure(report: Report) -> str:
+def failure(report: Report) -> str:
     ids = {finding.id for finding in report.findings if finding.is_error}
     failed = {check.layer for check in report.checks if check.outcome == "failed"}
     if "interrupted" in ids:
         return "the run was interrupted."
     if ids and ids <= {"unexpected-gpu", "unexpected-version"}:
         return "this machine is not what the profile expects."
-    if not ids and not failed:
-        return "nothing was verified."
     if ids == {"nothing-verified"}:
         return "nothing was verified."
     runtime = report.machine.runtime if report.machine else None
@@ -151,7 +172,7 @@ def _failure(report: Report) -> str:
 def headline(report: Report) -> str:
     """The verdict, and what it rests on."""
     if report.verdict == "failed":
-        return f"FAILED: {_failure(report)}"
+        return f"FAILED: {failure(report)}"
     if report.kind == "doctor":
         return "PASSED: no fault found. No kernel was launched: `tfverify run` does that."
     if report.verdict != "passed":

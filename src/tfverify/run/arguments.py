@@ -8,6 +8,9 @@ from pathlib import Path
 from tfverify.diagnosis.profile import Profile, ProfileError, parse_profile
 from tfverify.errors import UsageError
 from tfverify.files import read_text
+from tfverify.run.worker import DEADLINE_S
+
+TIME_BUDGET_S = 120.0
 
 
 def seconds(least: float) -> Callable[[str], float]:
@@ -77,3 +80,20 @@ def add_tolerance(add: Callable[..., object]) -> None:
 
 def add_redact(add: Callable[..., object]) -> None:
     add("--redact", action="store_true", help="leave out host and user names, home paths and UUIDs")
+
+
+def add_time_limits(add: Callable[..., object]) -> None:
+    add(
+        "--time-budget",
+        metavar="SECONDS",
+        type=seconds(0),
+        default=TIME_BUDGET_S,
+        help=f"extra sampling for each device while a verdict is open (default {TIME_BUDGET_S:g})",
+    )
+    add(
+        "--deadline",
+        metavar="SECONDS",
+        type=seconds(1),
+        default=DEADLINE_S,
+        help=f"how long one call into TensorFlow may take (default {DEADLINE_S:g})",
+    )

@@ -17,6 +17,7 @@ class Spec:
     inputs: Callable[[], dict[str, Any]]
     unit: str = "images"
     precision: str = "float32"
+    full: bool = False
 
     def arguments(self) -> dict[str, Any]:
         """For the worker's `timing.start`."""

@@ -7,7 +7,7 @@ from tfverify.diagnosis.diagnose import diagnose
 from tfverify.diagnosis.findings import Finding
 from tfverify.gate.samples import Benchmark
 from tfverify.machine.facts import Machine
-from tfverify.machine.gather import read_files, sign_of_gpu
+from tfverify.machine.gather import read_files, wants_gpu
 from tfverify.report import baselines
 from tfverify.report.format import FORMAT, Comparison, Report, stamp
 from tfverify.run.catalog import Spec
@@ -23,9 +23,7 @@ class Lab:
         self.settings = settings
         self.children = Children()
         self.machine = read_files(self.children, settings.python)
-        self.wants_gpu = settings.device == "gpu" or (
-            settings.device == "auto" and sign_of_gpu(self.machine)
-        )
+        self.wants_gpu = wants_gpu(settings.device, self.machine)
         self.findings: list[Finding] = []
         # The benchmarks that the selected checks ask for, on each device.
         self.plan: dict[Target, list[Spec]] = {}
@@ -74,9 +72,7 @@ class Lab:
     def worker(self, target: Target) -> Worker:
         """The worker for checks of values. Only one is alive at a time."""
         if self._worker is None or self._worker.target != target:
-            imported = None
-            if self._survey and target.among == 1:
-                imported, self._survey.imported = self._survey.imported, None
+            imported = self._survey.hand_over(target) if self._survey else None
             self.release_devices()
             settings = self.settings
             self._worker = Worker(
@@ -90,9 +86,10 @@ class Lab:
         return self._worker
 
     def release_devices(self) -> None:
-        for holder in (self._worker, self._survey and self._survey.imported):
-            if holder:
-                holder.close()
+        if self._worker:
+            self._worker.close()
+        if self._survey:
+            self._survey.hand_over(None)
         self._worker = None
 
     def timing(self, target: Target, spec: Spec) -> Timing:

@@ -3,10 +3,8 @@
 from collections.abc import Callable
 
 from tfverify.run import arguments
-from tfverify.run.arguments import path_option, seconds
+from tfverify.run.arguments import path_option
 from tfverify.run.settings import LEVELS
-from tfverify.run.timing import TIME_BUDGET_S
-from tfverify.run.worker import DEADLINE_S
 
 
 def add_options(add: Callable[..., object]) -> None:
@@ -38,17 +36,4 @@ def add_options(add: Callable[..., object]) -> None:
         help="gate on it: only a run shown to be within the tolerance passes",
     )
     arguments.add_tolerance(add)
-    add(
-        "--time-budget",
-        metavar="SECONDS",
-        type=seconds(0),
-        default=TIME_BUDGET_S,
-        help=f"extra sampling for each device while a verdict is open (default {TIME_BUDGET_S:g})",
-    )
-    add(
-        "--deadline",
-        metavar="SECONDS",
-        type=seconds(1),
-        default=DEADLINE_S,
-        help=f"how long one call into TensorFlow may take (default {DEADLINE_S:g})",
-    )
+    arguments.add_time_limits(add)

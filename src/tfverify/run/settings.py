@@ -14,13 +14,14 @@ from tfverify.gate.tolerances import Tolerances, parse_tolerances
 from tfverify.machine.environment import find_python
 from tfverify.report import baselines
 from tfverify.report.baselines import Baseline
+from tfverify.report.redaction import REDACTED
 from tfverify.run.arguments import read_profile
 
 LEVELS = ("install", "standard", "full")
 
 
 def new_report_path(redacted: bool) -> Path:
-    host = "redacted" if redacted else re.sub(r"[^\w.-]", "_", platform.node())
+    host = REDACTED if redacted else re.sub(r"[^\w.-]", "_", platform.node())
     stem = f"{datetime.datetime.now():%Y-%m-%dT%H%M%S}-{host}"
     path, copy = Path("reports", f"{stem}.json"), 1
     while path.exists():

@@ -42,17 +42,17 @@ class Survey:
     ) -> None:
         self.machine = machine
         # Has imported TensorFlow and touched no device, so it can go on as the first worker.
-        self.imported: Child | None = None
+        self._imported: Child | None = None
         self._children = children
         self._python = machine.environment.python
         self._wants_gpu = wants_gpu
         self._kernels = kernels
         self._deadline_s = deadline_s
         if imports and machine.build and not is_shadowed(machine):
-            self.imported = children.start(
+            self._imported = children.start(
                 self._python, {} if wants_gpu else Target(None).variables()
             )
-            self.imported.send("worker.startup.load")
+            self._imported.send("worker.startup.load")
         if wants_gpu or (profile and (profile.describes_gpus or profile.driver)):
             deadline_s = min(deadline_s, DRIVER_DEADLINE_S)
             self.machine = probe(
@@ -60,14 +60,21 @@ class Survey:
             )
 
     def complete(self) -> Machine:
-        if self.imported and self.machine.runtime is None:
-            self.machine = replace(self.machine, runtime=self._runtime(self.imported))
+        if self._imported and self.machine.runtime is None:
+            self.machine = replace(self.machine, runtime=self._runtime(self._imported))
             self.machine = replace(
                 self.machine, libraries=tuple(map(self._as_mapped, self.machine.libraries))
             )
             if self._wants_gpu and self._kernels:
                 self.machine = replace(self.machine, trials=self._trials())
         return self.machine
+
+    def hand_over(self, target: Target | None) -> Child | None:
+        """The process that imported TensorFlow, if it can serve `target`. Otherwise it is closed."""
+        child, self._imported = self._imported, None
+        if child and not (target and target.among == 1):
+            child.close()
+        return child
 
     def _runtime(self, child: Child) -> Runtime:
         machine = self.machine

@@ -11,7 +11,6 @@ from tfverify.run.watcher import Reading, Watcher, conditions
 from tfverify.run.worker import Worker
 
 PROCESSES = 5
-TIME_BUDGET_S = 120.0
 # In each process: at least the fewest samples, and more while they are cheap.
 _FEWEST_SAMPLES, _MOST_SAMPLES, _SAMPLING_S = 5, 30, 1.5
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from tfverify.child.process import Child, ChildDied, Children
+from tfverify.child.process import Child, ChildDied, ChildError, Children
 
 DEADLINE_S = 300.0
 
@@ -54,28 +54,38 @@ class Worker:
     ) -> None:
         self.target = target
         self.deaths_in_a_row = 0
+        self.last_error: ChildError | None = None
         self._children = children
         self._python = python
         self._deadline_s = deadline_s
         self._exact = exact
         self._imported = imported
+        self._importing = False
         self._child: Child | None = None
 
     @property
     def pid(self) -> int | None:
         return self._child.pid if self._child else None
 
+    def begin_import(self) -> None:
+        """Start the slow part without waiting for it, so that two workers can do it at once."""
+        if not (self._imported and self._imported.alive):
+            self._imported = self._children.start(self._python, self.target.variables())
+            self._imported.send("worker.startup.load")
+            self._importing = True
+
     def _start(self) -> Child:
+        self.begin_import()
         child, self._imported = self._imported, None
+        assert child
         try:
-            if child is None or not child.alive:
-                child = self._children.start(self._python, self.target.variables())
-                child.call(self._deadline_s, "worker.startup.load")
+            if self._importing:
+                self._importing = False
+                child.receive(self._deadline_s)
             kind = "CPU" if self.target.gpu is None else "GPU"
             child.call(self._deadline_s, "worker.placement.use", kind, self._exact)
         except BaseException:
-            if child:
-                child.close()
+            child.close()
             raise
         return child
 
@@ -86,8 +96,9 @@ class Worker:
                 self._child = self._start()
             self._child.new_log()
             result = self._child.call(self._deadline_s, f"worker.{function}", *args, **kwargs)
-        except ChildDied:
-            self.deaths_in_a_row += 1
+        except ChildError as error:
+            self.last_error = error
+            self.deaths_in_a_row = self.deaths_in_a_row + 1 if isinstance(error, ChildDied) else 0
             raise
         self.deaths_in_a_row = 0
         return result

@@ -1,0 +1,113 @@
+"""Say which TensorFlow to install for this machine's GPU, or for another card."""
+
+import argparse
+import re
+from collections.abc import Iterator
+
+from tfverify.child.process import Children
+from tfverify.diagnosis import compatibility
+from tfverify.diagnosis.advice import Advice, advise, capability_of, release_from
+from tfverify.diagnosis.compatibility import Release
+from tfverify.errors import UsageError
+from tfverify.machine.driver import DRIVER_DEADLINE_S
+from tfverify.machine.environment import find_python
+from tfverify.machine.facts import Machine
+from tfverify.machine.gather import probe, read_files
+from tfverify.report.storage import to_json
+from tfverify.run.arguments import add_python
+from tfverify.versions import release
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    card = parser.add_mutually_exclusive_group()
+    card.add_argument(
+        "--gpu", metavar="NAME", help='a card, such as "GTX 1060" (default: this machine\'s)'
+    )
+    card.add_argument("--capability", metavar="X.Y", help="a compute capability, such as 8.6")
+    parser.add_argument(
+        "--os",
+        type=lambda name: {"wsl": "wsl2"}.get(name.lower(), name.lower()),
+        choices=("linux", "windows", "wsl2"),
+        help="default: this machine's",
+    )
+    parser.add_argument(
+        "--tensorflow", metavar="VERSION", help="say what this release needs, or why it cannot run"
+    )
+    add_python(parser.add_argument)
+    parser.add_argument("--json", action="store_true", help="print JSON instead of text")
+
+
+def _capabilities(options: argparse.Namespace, children: Children, machine: Machine) -> list[str]:
+    if options.capability is not None:
+        found = re.fullmatch(
+            r"([1-9]\d?)\.(\d)|(?:sm_|compute_)([1-9]\d?)(\d)", options.capability.strip()
+        )
+        if not found:
+            raise UsageError(f"--capability {options.capability}: must be like 8.6")
+        return [".".join(filter(None, found.groups()))]
+    if options.gpu is not None:
+        if capability := capability_of(options.gpu):
+            return [capability]
+        raise UsageError(
+            f"--gpu {options.gpu}: not a card that tfverify knows; give its --capability, which `nvidia-smi --query-gpu=compute_cap --format=csv` prints"
+        )
+    machine = probe(children, machine, DRIVER_DEADLINE_S, libraries=False, kernels=False)
+    named = (capability_of(card.name or "") for card in machine.nvml.cards) if machine.nvml else ()
+    found_here = set(filter(None, [gpu.capability for gpu in machine.gpus] or named))
+    if not found_here and not options.tensorflow:
+        raise UsageError("the driver shows no GPU here; name the card with --gpu or --capability")
+    return sorted(found_here)
+
+
+def _release(version: str, machine: Machine) -> Release:
+    if row := compatibility.release_of(version):
+        return row
+    build = machine.build
+    if build and build.machine_code and release(version) == release(build.version):
+        return release_from(build, machine.environment.version)
+    newest, *_, oldest = (row.version for row in compatibility.releases())
+    raise UsageError(
+        f"--tensorflow {version}: the tables hold {oldest} to {newest}. A newer release is judged from its wheel: install it, and name its --python"
+    )
+
+
+def _text(advice: Advice, capabilities: list[str]) -> Iterator[str]:
+    yield from (advice.summary, "")
+    build = advice.source_build
+    rows = [
+        ("capability", ", ".join(capabilities)),
+        ("Python", advice.python),
+        ("CUDA", advice.cuda),
+        ("cuDNN", advice.cudnn),
+        ("lowest driver", advice.lowest_driver),
+        *(("" if index else "install", line) for index, line in enumerate(advice.commands)),
+        *(("note", note) for note in advice.notes),
+    ]
+    yield from (f"  {name:<14} {value}" for name, value in rows if value)
+    if build:
+        yield from (
+            "",
+            "To build it from source:",
+            f"  {'Bazel':<14} {build.bazel}",
+            f"  {'compiler':<14} {build.compiler}",
+        )
+        yield from (
+            [f"  {'./configure':<14} give the compute capabilities {build.capabilities}"]
+            if build.capabilities
+            else []
+        )
+
+
+def main(options: argparse.Namespace) -> int:
+    with Children() as children:
+        machine = read_files(children, find_python(options.python))
+        wanted = _release(options.tensorflow, machine) if options.tensorflow else None
+        capabilities = _capabilities(options, children, machine)
+    here = (
+        "windows" if machine.host.system == "Windows" else "wsl2" if machine.host.wsl else "linux"
+    )
+    advice = advise(capabilities, options.os or here, wanted)
+    print(
+        to_json(advice) if options.json else "\n".join(_text(advice, capabilities)) + "\n", end=""
+    )
+    return 0 if advice.works else 1

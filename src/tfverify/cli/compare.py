@@ -1,0 +1,112 @@
+"""Compare reports. Needs no TensorFlow and no GPU.
+
+Two reports are set side by side; with --gate, B is judged against A, which may be a folder of
+baselines. Three or more, or one folder, are shown as a fleet, or as a history if they are all of one
+host. Two folders are a fleet before and after a roll-out.
+"""
+
+import argparse
+import gc
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tfverify.cli import output
+from tfverify.errors import UsageError
+from tfverify.gate.tolerances import Tolerances, parse_tolerances
+from tfverify.report import baselines, fleet_views, views
+from tfverify.report.baselines import Baseline
+from tfverify.report.differences import changes
+from tfverify.report.fleet import read_nodes
+from tfverify.report.format import Report
+from tfverify.report.page import Page
+from tfverify.report.redaction import redact
+from tfverify.report.storage import read_report
+from tfverify.run.arguments import add_redact, add_tolerance, path_option
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", metavar="REPORT|DIR", nargs="+", type=path_option)
+    parser.add_argument(
+        "--gate",
+        action="store_true",
+        help="pass only what is shown to be within the tolerance, on the same hardware",
+    )
+    add_tolerance(parser.add_argument)
+    add_redact(parser.add_argument)
+    output.add_arguments(parser)
+
+
+def _tolerances(options: argparse.Namespace, reports: list[Report]) -> Tolerances:
+    return parse_tolerances(
+        options.tolerance or [], {b.id for report in reports for b in report.benchmarks}
+    )
+
+
+def _pair(options: argparse.Namespace, first: Path, second: Path) -> Page:
+    if first.is_dir() or options.gate:
+        found = baselines.read_baselines(first)
+        run = read_report(second)
+        # The run's own report may lie in the folder, and is no evidence for itself.
+        found = [
+            each
+            for each in found
+            if not first.is_dir() or Path(each.name).resolve() != second.resolve()
+        ]
+        if not found:
+            raise UsageError(f"{first}: holds no report that can be a baseline")
+        baseline = baselines.for_hardware(found, run.device, run.machine) or found[-1]
+    else:
+        baseline, run = Baseline(str(first), read_report(first)), read_report(second)
+    tolerances = _tolerances(options, [baseline.report, run])
+    comparison = baselines.compare(baseline, run, tolerances, gated=options.gate)
+    a, b = baseline.report, run
+    earlier = baselines.renumbered(a, b)
+    if options.redact:  # last, since it hides which card is which
+        a, b = redact(a, "host-a"), redact(b, "host-b")
+        comparison = replace(comparison, changes=changes(a.machine, b.machine))
+    return views.pair(a, b, earlier, comparison)
+
+
+def _files(path: Path) -> list[Path]:
+    files = baselines.report_files(path) if path.is_dir() else [path]
+    if not files:
+        raise UsageError(f"{path}: holds no report")
+    return files
+
+
+def _page(options: argparse.Namespace) -> Page:
+    paths: list[Path] = options.paths
+    folders = [path.is_dir() for path in paths]
+    if folders == [False]:
+        if options.gate:
+            raise UsageError("--gate needs a baseline and a run: tfverify compare --gate A B")
+        report = read_report(paths[0])
+        return views.single(redact(report) if options.redact else report)
+    if folders in ([False, False], [True, False]):
+        return _pair(options, *paths)
+    aliases: dict[str, str] | None = {} if options.redact else None
+    if folders == [True, True]:
+        before, after = (read_nodes(_files(path), aliases) for path in paths)
+        reports = [node.report for node in (*before, *after) if node.report]
+        return fleet_views.roll_out(
+            before, after, _tolerances(options, reports), gated=options.gate
+        )
+    nodes = read_nodes([file for path in paths for file in _files(path)], aliases)
+    reports = [node.report for node in nodes if node.report]
+    if len({node.host for node in nodes}) == 1 and len(reports) == len(nodes):
+        if options.gate:
+            raise UsageError(
+                "--gate judges one run against one baseline, or a fleet; these are runs of one host"
+            )
+        return views.history(reports)
+    return fleet_views.fleet(nodes, _tolerances(options, reports), gated=options.gate)
+
+
+def main(options: argparse.Namespace) -> int:
+    output.check(options, (file for path in options.paths for file in _files(path)))
+    gc.disable()  # thousands of reports hold no cycles, and scanning them costs as much as parsing
+    try:
+        return output.show(_page(options), options)
+    finally:
+        gc.enable()

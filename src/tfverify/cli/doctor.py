@@ -1,0 +1,121 @@
+"""Say what is wrong with an install and how to fix it. Launches no kernel and changes nothing."""
+
+import argparse
+
+from msgspec.structs import replace
+
+from tfverify.child.process import Children
+from tfverify.diagnosis.diagnose import LAYER_TOPICS, diagnose
+from tfverify.diagnosis.findings import Finding
+from tfverify.diagnosis.profile import Profile
+from tfverify.errors import UsageError
+from tfverify.machine.environment import find_python
+from tfverify.machine.gather import read_files
+from tfverify.report import terminal, wording
+from tfverify.report.format import EXIT_STATUS, FORMAT, Check, CheckOutcome, Report, stamp
+from tfverify.report.redaction import redact
+from tfverify.report.storage import read_report, to_json
+from tfverify.run import arguments
+from tfverify.run.survey import Survey
+
+_NEEDS = {"device": ("driver",), "tensorflow": ("driver", "libraries")}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    arguments.add_python(add)
+    arguments.add_expect(add)
+    add("--fast", action="store_true", help="do not import TensorFlow")
+    add("--json", action="store_true", help="print the report, for a bug report or a script")
+    add(
+        "--from",
+        dest="source",
+        metavar="REPORT",
+        type=arguments.path_option,
+        help="diagnose the machine in this report, not this one",
+    )
+    arguments.add_redact(add)
+
+
+def _checks(report: Report, findings: list[Finding]) -> tuple[Check, ...]:
+    assert report.machine
+    faulty = {topic for finding in findings if finding.is_error for topic in finding.topics}
+    outcomes: dict[str, CheckOutcome] = {}
+    for layer, topics in LAYER_TOPICS.items():
+        if faulty.intersection(topics):
+            outcomes[layer] = "failed"
+        elif any(outcomes[need] == "failed" for need in _NEEDS.get(layer, ())):
+            outcomes[layer] = "blocked"
+        elif layer != "tensorflow" and report.device == "cpu":
+            outcomes[layer] = "skipped"
+        else:
+            nothing_loaded = layer == "libraries" and not any(
+                each.version for each in report.machine.libraries
+            )
+            outcomes[layer] = "skipped" if nothing_loaded else "passed"
+    return tuple(
+        Check(id=f"doctor/{layer}", outcome=outcome, layer=layer)
+        for layer, outcome in outcomes.items()
+    )
+
+
+def _diagnosed(report: Report, profile: Profile | None) -> Report:
+    assert report.machine
+    findings = diagnose(report.machine, profile, report.device == "gpu")
+    # What went wrong while checks ran cannot be derived from the facts again.
+    findings += [each for each in report.findings if each.is_error and not each.topics]
+    return replace(
+        report,
+        kind="doctor",
+        verdict="failed" if any(each.is_error for each in findings) else "passed",
+        checks=_checks(report, findings),
+        findings=tuple(findings),
+        profile=profile,
+        benchmarks=(),
+        comparison=None,
+        left_out=(),
+    )
+
+
+def _of_a_report(options: argparse.Namespace, profile: Profile | None) -> Report:
+    if options.python or options.fast:
+        raise UsageError("--from reads a report, so --python and --fast do not go with it")
+    report = read_report(options.source)
+    machine = report.machine
+    if machine is None or (report.device == "gpu" and machine.driver is None):
+        raise UsageError(f"{options.source}: holds too few facts about its machine to diagnose")
+    try:
+        return _diagnosed(report, profile or report.profile)
+    except (AssertionError, LookupError, ValueError) as error:
+        raise UsageError(
+            f"{options.source}: holds facts that no machine gives ({error!r})"
+        ) from None
+
+
+def _of_this_machine(options: argparse.Namespace, profile: Profile | None) -> Report:
+    with Children() as children:
+        machine = read_files(children, find_python(options.python))
+        machine = Survey(
+            children, machine, wants_gpu=True, imports=not options.fast, kernels=False
+        ).complete()
+    facts = Report(
+        format=FORMAT,
+        verdict="failed",
+        device="gpu",
+        checks=(),
+        findings=(),
+        machine=machine,
+        **stamp(),
+    )  # type: ignore[arg-type]
+    return _diagnosed(facts, profile)
+
+
+def main(options: argparse.Namespace) -> int:
+    profile = arguments.read_profile(options.expect)
+    report = (_of_a_report if options.source else _of_this_machine)(options, profile)
+    report = redact(report) if options.redact else report
+    if options.json:
+        print(to_json(report), end="")
+    else:
+        print(*terminal.summary(report, info=True), wording.headline(report), sep="\n")
+    return EXIT_STATUS[report.verdict]

@@ -1,0 +1,21 @@
+"""Show one report, or write it in another form. Exits with the status of its verdict."""
+
+import argparse
+
+from tfverify.cli import output
+from tfverify.report import views
+from tfverify.report.redaction import redact
+from tfverify.report.storage import read_report
+from tfverify.run.arguments import add_redact, path_option
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("report", metavar="REPORT", type=path_option)
+    add_redact(parser.add_argument)
+    output.add_arguments(parser)
+
+
+def main(options: argparse.Namespace) -> int:
+    report = read_report(options.report)
+    output.check(options, [options.report])
+    return output.show(views.single(redact(report) if options.redact else report), options)

@@ -1,0 +1,106 @@
+"""What is to be shown, apart from how. Views make a page, and renderers write it out."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfverify.diagnosis.findings import Finding
+from tfverify.gate.tolerances import STEP
+from tfverify.gate.verdicts import Judgement, Verdict
+from tfverify.report.format import Check
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headers: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Places values between 0 and 100 on a logarithmic axis, with a margin at each end."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, values: Sequence[float]) -> "Scale":
+        margin = max((max(values) / min(values)) ** 0.04, 1.005)
+        return cls(min(values) / margin, max(values) * margin)
+
+    def place(self, value: float) -> float:
+        return round(100 * math.log(value / self.low) / math.log(self.high / self.low), 2)
+
+
+@dataclass(frozen=True)
+class Strips:
+    """One benchmark's samples: for each side, a line of dots for each process."""
+
+    title: str
+    sides: Sequence[tuple[str, Sequence[Sequence[float]]]]
+
+    @property
+    def scale(self) -> Scale:
+        return Scale.around([s for _, processes in self.sides for each in processes for s in each])
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Positive values over time or steps. A point is its x, its y and its label."""
+
+    title: str
+    points: Sequence[tuple[float, float, str]]
+    ends: tuple[str, str]
+    is_duration: bool = False
+
+    @property
+    def scale(self) -> Scale:
+        return Scale.around([y for _, y, _ in self.points])
+
+    @property
+    def placed(self) -> list[tuple[float, float, str]]:
+        scale, first, last = self.scale, self.points[0][0], self.points[-1][0]
+        return [
+            (round(2 + 96 * (x - first) / (last - first or 1), 2), 100 - scale.place(y), text)
+            for x, y, text in self.points
+        ]
+
+
+@dataclass(frozen=True)
+class Map:
+    """Hosts by benchmarks. A cell is a ratio and whether it stands out, or None."""
+
+    note: str
+    columns: Sequence[str]
+    rows: Sequence[tuple[str, Sequence[tuple[float, bool] | None]]]
+
+
+@dataclass
+class Page:
+    title: str
+    # None where nothing was judged, as in a comparison that is not a gate.
+    verdict: Verdict | None
+    headline: str
+    findings: list[tuple[str, Finding]] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    ratios: Sequence[Judgement] = ()
+    strips: list[Strips] = field(default_factory=list)
+    curves: list[Curve] = field(default_factory=list)
+    map: Map | None = None
+    # For JSON, CSV and JUnit.
+    data: Any = None
+    records: list[dict[str, Any]] = field(default_factory=list)
+    cases: list[Check] = field(default_factory=list)
+
+    @property
+    def ratio_scale(self) -> Scale:
+        ends = [
+            value
+            for j in self.ratios
+            if j.metric == STEP and j.low and j.high
+            for value in (j.low, j.high, 1 + j.tolerance_percent / 100)
+        ]
+        return Scale.around([0.95, 1.05, *ends])

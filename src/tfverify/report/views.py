@@ -1,0 +1,245 @@
+"""Pages for one run, for two, and for one machine's history."""
+
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from tfverify.gate.interval import step_s
+from tfverify.gate.samples import Benchmark
+from tfverify.gate.tolerances import STEP
+from tfverify.gate.verdicts import Judgement, Verdict
+from tfverify.report import wording
+from tfverify.report.differences import ABSENT, changes, software
+from tfverify.report.format import FORMAT, Change, Check, Comparison, Report, hardware
+from tfverify.report.page import Curve, Page, Strips, Table
+
+
+def _changes_table(found: Sequence[Change], names: tuple[str, str]) -> Table:
+    rows = [(change.what, change.before, change.after) for change in found]
+    return Table(
+        "How the machines differ",
+        ("", *names),
+        rows,
+        "" if rows else "Nothing that is recorded differs.",
+    )
+
+
+def _judgement_notes(judgements: Sequence[Judgement]) -> list[Table]:
+    rows = [(wording.label(j.id, j.gpu, j.metric), note) for j in judgements for note in j.notes]
+    return [Table("Notes", ("benchmark", "note"), rows)] if rows else []
+
+
+def _figures(benchmark: Benchmark | None, suffix: str = "") -> dict[str, Any]:
+    step = step_s(benchmark.samples) if benchmark else None
+    return {
+        f"step_s{suffix}": step,
+        f"per_second{suffix}": benchmark.batch / step if benchmark and step else None,
+    }
+
+
+def record_of(report: Report, benchmark: Benchmark) -> dict[str, Any]:
+    """One row of a CSV file."""
+    return {
+        "host": report.host,
+        "created": report.created,
+        "hardware": hardware(report.device, report.machine),
+        "id": benchmark.id,
+        "gpu": benchmark.gpu,
+        "batch": benchmark.batch,
+        "precision": benchmark.precision,
+        "unit": benchmark.unit,
+        **_figures(benchmark),
+    }
+
+
+def single(report: Report) -> Page:
+    page = Page(f"tfverify: {report.host}", report.verdict, wording.headline(report), data=report)
+    page.findings = [("", finding) for finding in report.findings]
+    page.cases = list(report.checks)
+    page.records = [record_of(report, benchmark) for benchmark in report.benchmarks]
+    if layers := wording.layer_rows(report):
+        rows = [(layer, status, "; ".join(details)) for layer, status, details in layers]
+        page.tables.append(Table("Layers", ("layer", "status", "details"), rows))
+    if report.benchmarks:
+        page.tables.append(Table("Benchmarks", *wording.benchmark_table(report)))
+    if comparison := report.comparison:
+        page.ratios = comparison.judgements
+        page.tables += [
+            _changes_table(comparison.changes, ("baseline", "this run")),
+            *_judgement_notes(comparison.judgements),
+        ]
+    if bad := [(c.id, c.detail) for c in report.checks if c.outcome == "failed"]:
+        page.tables.append(Table("Failed checks", ("check", "why"), bad))
+    facts = {
+        "hardware": hardware(report.device, report.machine),
+        "time": report.created,
+        **software(report.machine),
+    }
+    page.tables.append(
+        Table("Machine", ("fact", "value"), [row for row in facts.items() if row[1]])
+    )
+    page.strips = [
+        Strips(wording.label(*each.key), [("", each.samples)]) for each in report.benchmarks
+    ]
+    return page
+
+
+def _differing_checks(a: Report, b: Report) -> list[Change]:
+    was, now = ({check.id: check.outcome for check in report.checks} for report in (a, b))
+    return [
+        Change(what=id, before=was.get(id, ABSENT), after=now.get(id, ABSENT))
+        for id in {**was, **now}
+        if was.get(id) != now.get(id)
+    ]
+
+
+def _pair_headline(
+    a: Report, b: Report, comparison: Comparison, verdict: Verdict | None, mean: float | None
+) -> str:
+    if verdict == "failed":
+        side, report = ("B", b) if b.is_broken else ("A", a)
+        return f"FAILED: in {side}, {wording.failure(report)}"
+    if verdict:
+        return f"{verdict.upper()}: {wording.speed_sentence(comparison)}"
+    broken = " B is a failed run." if b.is_broken else ""
+    if mean is None:
+        return f"The two have no benchmark in common.{broken}"
+    return f"B takes {mean:.3f} times as long as A (geometric mean).{broken} This is not a gate; --gate makes it one."
+
+
+def pair(a: Report, b: Report, earlier: Sequence[Benchmark], comparison: Comparison) -> Page:
+    """`earlier` is A's benchmarks, numbered as B's GPUs are."""
+    verdict = (
+        ("failed" if a.is_broken or b.is_broken else comparison.verdict)
+        if comparison.gated
+        else None
+    )
+    judgements = comparison.judgements
+    ratios = [j.ratio for j in judgements if j.metric == STEP and j.ratio]
+    mean = statistics.geometric_mean(ratios) if ratios else None
+    names = (f"A: {a.host}", f"B: {b.host}")
+    page = Page(
+        f"tfverify: {a.host} and {b.host}",
+        verdict,
+        _pair_headline(a, b, comparison, verdict, mean),
+        ratios=judgements,
+    )
+    page.findings = [
+        (side, f)
+        for side, report in (("A", a), ("B", b))
+        for f in report.findings
+        if f.severity != "info"
+    ]
+
+    was, now = ({each.key: each for each in side} for side in (earlier, b.benchmarks))
+    rows = []
+    for judgement in judgements:
+        key = (judgement.id, judgement.gpu)
+        sides = (was.get(key), now.get(key))
+        name = wording.label(*key, judgement.metric)
+        figures = [wording.figure(each, judgement.metric) if each else "" for each in sides]
+        rows.append((name, *figures, wording.ratio(judgement), judgement.outcome))
+        steps = sides if judgement.metric == STEP else (None, None)
+        fields = msgspec.structs.asdict(judgement)
+        page.records.append(
+            {
+                **fields,
+                **_figures(steps[0], "_a"),
+                **_figures(steps[1], "_b"),
+                "notes": "; ".join(judgement.notes),
+            }
+        )
+        fine = judgement.outcome in ("within tolerance", "faster")
+        outcome = "passed" if fine else "failed" if verdict else "skipped"
+        page.cases.append(
+            Check(id=f"speed/{name}", outcome=outcome, detail=wording.describe_judgement(judgement))
+        )  # type: ignore[arg-type]
+        if present := [
+            (side, each.samples) for side, each in zip("AB", steps, strict=True) if each
+        ]:
+            page.strips.append(Strips(name, present))
+    if verdict == "failed":
+        page.cases += [check for check in b.checks if check.outcome in ("failed", "blocked")]
+
+    checks = _differing_checks(a, b)
+    note = f"Geometric mean of the step times' ratios: {mean:.3f}." if mean else ""
+    page.tables = [
+        _changes_table(comparison.changes, names),
+        Table(
+            "Checks whose outcome differs",
+            ("check", *names),
+            [(c.what, c.before, c.after) for c in checks],
+            "" if checks else "None.",
+        ),
+        Table("Benchmarks", ("benchmark", *names, "B over A (interval)", "outcome"), rows, note),
+        *_judgement_notes(judgements),
+    ]
+    page.data = {
+        "format": FORMAT,
+        "kind": "comparison",
+        "verdict": verdict,
+        "reason": comparison.reason,
+        "hosts": [a.host, b.host],
+        "changes": comparison.changes,
+        "checks": checks,
+        "findings": [
+            {"side": side, **msgspec.structs.asdict(each)} for side, each in page.findings
+        ],
+        "benchmarks": page.records,
+        "geometric_mean": mean,
+    }
+    return page
+
+
+def history(reports: Sequence[Report]) -> Page:
+    runs = sorted(reports, key=lambda report: report.created)
+    page = Page(
+        f"tfverify: the history of {runs[0].host}",
+        None,
+        f"{len(runs)} runs of {runs[0].host}; the latest {runs[-1].verdict}.",
+    )
+    page.findings = [("latest", f) for f in runs[-1].findings if f.severity != "info"]
+    page.records = [record_of(run, benchmark) for run in runs for benchmark in run.benchmarks]
+    page.cases = [
+        Check(id=f"history/run {n}", outcome="skipped", detail=run.verdict)
+        for n, run in enumerate(runs, 1)
+    ]
+    series: dict[tuple[str, str], list[tuple[float, float, str]]] = {}
+    rows = []
+    for number, run in enumerate(runs):
+        when = run.created[:19].replace("T", " ") or f"run {number + 1}"
+        changed = changes(runs[number - 1].machine, run.machine) if number else ()
+        news = "; ".join(f"{c.what} {c.before} -> {c.after}" for c in changed)
+        steps = [
+            f"{wording.label(*b.key)} {wording.duration(step_s(b.samples))}" for b in run.benchmarks
+        ]
+        rows.append((when, run.verdict, "; ".join(steps), news))
+        for benchmark in run.benchmarks:
+            # Unlike is never joined by a line.
+            key = (
+                wording.label(*benchmark.key),
+                f"{benchmark.workload}, on {hardware(run.device, run.machine)}",
+            )
+            series.setdefault(key, []).append(
+                (number, step_s(benchmark.samples), f"{when} {news}".strip())
+            )
+    page.tables = [Table("History", ("time (UTC)", "verdict", "step times", "what changed"), rows)]
+    page.curves = [
+        Curve(
+            f"{name} ({workload})",
+            points,
+            (rows[int(points[0][0])][0], rows[int(points[-1][0])][0]),
+            is_duration=True,
+        )
+        for (name, workload), points in series.items()
+    ]
+    page.data = {
+        "format": FORMAT,
+        "kind": "history",
+        "verdict": None,
+        "outliers": [],
+        "benchmarks": page.records,
+    }
+    return page

@@ -1,0 +1,56 @@
+"""Times two environments in turn, so that whatever else the machine does falls on both."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from tfverify.gate.tolerances import Tolerances
+from tfverify.gate.verdicts import Judgement, judge_pairs, verdict_of
+from tfverify.run.timing import Timing
+from tfverify.run.worker import Worker
+
+PAIRS = 4
+# For each benchmark in each pair: at least the fewest turns, and more while they are cheap.
+_FEWEST_TURNS, _MOST_TURNS, _TURNS_S = 8, 40, 4.0
+
+
+def _take_turns(workers: Sequence[Worker], timings: Sequence[Timing], first: int) -> None:
+    order = [first, 1 - first]
+    first_calls = {
+        side: workers[side].run("timing.start", **timings[side].spec.arguments()) for side in order
+    }
+    samples: tuple[list[float], list[float]] = ([], [])
+    end = time.monotonic() + _TURNS_S
+    while len(samples[0]) < (_MOST_TURNS if time.monotonic() < end else _FEWEST_TURNS):
+        # Strict alternation: each side always follows the other, so neither finds warmer caches.
+        for side in order:
+            samples[side].append(workers[side].run("timing.sample"))
+    for side in order:
+        timings[side].add(workers[side], first_calls[side], samples[side])
+
+
+def alternate(
+    timings: Sequence[tuple[Timing, Timing]],
+    fresh_workers: Callable[[], tuple[Worker, Worker]],
+    tolerances: Tolerances,
+    budget_s: float,
+    progress: Callable[[str], None],
+) -> list[Judgement]:
+    """Fills `timings` from PAIRS fresh pairs, then from more while the verdict is open."""
+    pairs, end = 0, float("inf")
+    while True:
+        pairs += 1
+        progress(
+            f"pair {pairs}" + (f" of {PAIRS}" if pairs <= PAIRS else ", as the verdict is open")
+        )
+        a, b = fresh_workers()
+        with a, b:
+            for sides in timings:
+                _take_turns((a, b), sides, first=pairs % 2)
+        if pairs < PAIRS:
+            continue
+        end = min(end, time.monotonic() + budget_s)
+        judgements = [
+            judge_pairs(a.benchmark(), b.benchmark(), tolerances, len(timings)) for a, b in timings
+        ]
+        if verdict_of(judgements) != "inconclusive" or time.monotonic() >= end:
+            return judgements
