@@ -1,6 +1,6 @@
 """Our step time over that of a bare TensorFlow loop and of Keras, on the same models.
 
-The contenders take turns in one process, in a shuffled order, with XLA off for all of them. Each
+The contenders take turns in one process, in a shuffled order, with the same XLA setting. Each
 ratio has a one-sided 95% upper bound from the paired rounds. Run it on an otherwise idle machine.
 """
 
@@ -10,17 +10,18 @@ import random
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+import keras_models
 import numpy as np
 import tensorflow as tf
-from make_reference_logits import seeded_keras_model
 
 from tfverify.gate import student
-from tfverify.run import bundled
-from tfverify.run.catalog import SPECS, Spec
+from tfverify.inputs import bundled
+from tfverify.run.catalog import Spec, read_specs
 from tfverify.worker import placement, timing
-from tfverify.worker.workloads import inception, mnist
+from tfverify.worker.workloads import inception, mnist, ptb, resnet
 
 keras = tf.keras
 Sampler = Callable[[], float]
@@ -43,7 +44,7 @@ def fit_sampler(model: Any, batches: Any, steps: int = 3) -> Sampler:
     """Only the steps count: what `fit` does before its first and after its last is left out."""
     marks: list[float] = []
     clock = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: marks.append(time.perf_counter())
+        on_train_batch_end=lambda *_, **__: marks.append(time.perf_counter())
     )
 
     def sample() -> float:
@@ -54,69 +55,85 @@ def fit_sampler(model: Any, batches: Any, steps: int = 3) -> Sampler:
     return sample
 
 
-def keras_mnist() -> Any:
-    layers, l2 = keras.layers, keras.regularizers.L2(5e-4 / 2)
-    model = keras.Sequential([keras.Input((28, 28, 1))])
-    for filters in (32, 64):
-        model.add(layers.Conv2D(filters, 5, padding="same", activation="relu"))
-        model.add(layers.MaxPool2D(padding="same"))
-    model.add(layers.Flatten())
-    model.add(layers.Dense(512, "relu", kernel_regularizer=l2, bias_regularizer=l2))
-    model.add(layers.Dropout(0.5))
-    model.add(layers.Dense(10, kernel_regularizer=l2, bias_regularizer=l2))
-    model.set_weights(mnist.initial_weights())
-    loss = keras.losses.CategoricalCrossentropy(from_logits=True)
-    model.compile(keras.optimizers.SGD(0.01, momentum=0.9), loss, jit_compile=False)
-    return model
-
-
-def training_rivals(make: Callable[[], Any], batches: list[tuple[Any, Any]]) -> dict[str, Sampler]:
-    model = make()
+def training_rivals(
+    make: Callable[[bool], Any], batches: list[tuple[Any, Any]], xla: bool
+) -> dict[str, Sampler]:
+    model = make(xla)
 
     def bare(x: Any, y: Any) -> Any:
         with tf.GradientTape() as tape:
-            loss = tf.add_n([model.loss(y, model(x, training=True)), *model.losses])
+            logits = tf.cast(model(x, training=True), tf.float32)
+            loss = tf.add_n([model.loss(y, logits), *model.losses])
+            scaled = model.optimizer.scale_loss(loss)
         weights = model.trainable_variables
-        model.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+        model.optimizer.apply_gradients(zip(tape.gradient(scaled, weights), weights, strict=True))
         return loss
 
-    step, tensors = tf.function(bare), tf.nest.map_structure(tf.constant, batches)
+    step, tensors = tf.function(bare, jit_compile=xla), tf.nest.map_structure(tf.constant, batches)
     dataset = tf.data.Dataset.from_tensor_slices(tuple(map(np.stack, zip(*batches, strict=True))))
     return {
         "bare loop": sampler(lambda i: step(*tensors[i % len(tensors)])),
-        "Keras fit": fit_sampler(make(), dataset.cache().repeat()),
+        "Keras fit": fit_sampler(make(xla), dataset.repeat()),
     }
 
 
-def mnist_rivals(spec: Spec) -> dict[str, Sampler]:
+def mnist_rivals(spec: Spec, xla: bool) -> dict[str, Sampler]:
     (digits, labels), _ = bundled.digits()
     images, targets = mnist.scaled(digits), np.eye(10, dtype=np.float32)[labels]
-    starts = range(0, 16 * spec.batch, spec.batch)
-    return training_rivals(
-        keras_mnist, [(images[i : i + spec.batch], targets[i : i + spec.batch]) for i in starts]
-    )
+    rows = [slice(start, start + spec.batch) for start in range(0, 16 * spec.batch, spec.batch)]
+    return training_rivals(keras_models.mnist_model, [(images[r], targets[r]) for r in rows], xla)
 
 
-def inference_rivals(model: Any, images: Any, batch: int) -> dict[str, Sampler]:
-    model.compile(jit_compile=False)
-    batches = [tf.constant(images[(np.arange(batch) + i) % len(images)]) for i in range(4)]
-    predict = tf.function(lambda x: model(x, training=False))
+def ptb_rivals(spec: Spec, xla: bool) -> dict[str, Sampler]:
+    windows = ptb.windows(spec.inputs()["words"], spec.batch)
+    return training_rivals(keras_models.ptb_model, [(x.T, y.T) for x, y in windows], xla)
+
+
+def inference_rivals(model: Any, items: Any, batch: int, xla: bool) -> dict[str, Sampler]:
+    model.compile(jit_compile=xla)
+    rows = [(np.arange(batch) + start) % len(items) for start in range(4)]
+    batches = [tf.cast(items[each], model.inputs[0].dtype) for each in rows]
+    predict = tf.function(lambda x: model(x, training=False), jit_compile=xla)
     return {
         "bare loop": sampler(lambda i: predict(batches[i % 4])),
         "Keras predict_on_batch": sampler(lambda i: model.predict_on_batch(batches[i % 4])),
     }
 
 
-def inception_rivals(spec: Spec) -> dict[str, Sampler]:
-    return inference_rivals(seeded_keras_model(), inception.scaled(bundled.photos()), spec.batch)
+def classifier_rivals(spec: Spec, xla: bool) -> dict[str, Sampler]:
+    inputs = spec.inputs()
+    make, scaled = {
+        "inception": (keras_models.inception_v3, inception.scaled),
+        "resnet": (keras_models.resnet_50, resnet.scaled),
+    }[inputs["model"]]
+    return inference_rivals(make(), scaled(inputs["photos"]), spec.batch, xla)
 
 
-RIVALS = {"mnist": mnist_rivals, "inception": inception_rivals}
+def kernel_rivals(spec: Spec, xla: bool) -> dict[str, Sampler]:
+    op, item, weights = (spec.options[key] for key in ("op", "item", "weights"))
+    items = np.random.uniform(-1, 1, (5, *item))
+    return inference_rivals(keras_models.kernel_model(op, item, weights), items, spec.batch, xla)
+
+
+def own_rivals(spec: Spec, xla: bool) -> dict[str, Sampler]:
+    model = keras.models.load_model(spec.options["path"])
+    return inference_rivals(model, np.random.rand(8, *model.input_shape[1:]), 8, xla)
+
+
+RIVALS = {
+    "mnist": mnist_rivals,
+    "ptb": ptb_rivals,
+    "classifier": classifier_rivals,
+    "kernels": kernel_rivals,
+    "own": own_rivals,
+}
 
 
 def race(spec: Spec, rounds: int) -> None:
     timing.start(**spec.arguments())
-    samplers = {"ours": timing.sample, **RIVALS[spec.workload](spec)}
+    keras.mixed_precision.set_global_policy(spec.precision.replace("own", "float32"))
+    rivals = RIVALS[spec.workload](spec, spec.options.get("xla", False))
+    samplers = {"ours": timing.sample, **rivals}
     times: dict[str, list[float]] = {name: [] for name in samplers}
     for _ in range(2 + rounds):
         for name in random.sample(list(samplers), len(samplers)):
@@ -137,12 +154,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ids", nargs="*", help="benchmarks to run (default: all)")
     parser.add_argument("--rounds", type=int, default=40)
+    parser.add_argument("--workload", type=Path, action="append", help="a .keras file")
     options = parser.parse_args()
     placement.use("GPU" if tf.config.list_physical_devices("GPU") else "CPU", exact=False)
     tf.config.set_soft_device_placement(True)  # Keras's input pipeline needs it
-    for spec in SPECS:
-        if spec.id in options.ids or not options.ids:
-            race(spec, options.rounds)
+    for spec in read_specs(options.workload):
+        if spec.workload in RIVALS and (spec.id in options.ids or not options.ids):
+            race(spec.sized(None), options.rounds)
 
 
 if __name__ == "__main__":

@@ -1,22 +1,31 @@
 import pytest
 
+from tfverify.diagnosis.findings import Finding, Fix
 from tfverify.fixtures import replay
 from tfverify.fixtures.checks import Blocked, Faulty, NotApplicable
 from tfverify.gate.verdicts import verdict_of
 from tfverify.report.wording import describe_judgement
-from tfverify.run.catalog import SPECS
-
-pytestmark = pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec.id)
 
 
 @pytest.mark.layer("workloads")
 @pytest.mark.benchmark(timer=replay.clock)
-def test_timed(lab, target, spec, benchmark):
+def test_timed(lab, target, spec, benchmark, notes):
     """Every timing process runs, and ends on a right output."""
     timing = lab.timing(target, spec)
 
     if timing.error:
         raise timing.error
+    if timing.shrunk_from:
+        sizes = f"batch {timing.shrunk_from}, so it ran at {timing.spec.batch}"
+        shrunk = Finding(
+            id="out-of-memory",
+            severity="warning",
+            summary=f"Memory ran out on {target}, so batches were made smaller.",
+            evidence=(f"{spec.id} did not fit at {sizes}",),
+            fix=Fix(summary="Stop other programs that use it. Other batches do not compare."),
+            gpu=target.gpu,
+        )
+        notes.findings.append(shrunk)
     replay.feed(benchmark, timing.benchmark())
 
 

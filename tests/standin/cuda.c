@@ -92,7 +92,17 @@ static void *reserve(size_t n) {
   return mmap(NULL, n, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 }
 
-CUresult cuMemAlloc(CUdeviceptr *p, size_t n) { MAY_FAIL; return *p = (CUdeviceptr)reserve(n), CUDA_SUCCESS; }
+static struct { CUdeviceptr start; size_t size; Card *card; } blocks[4096];
+static int block_count;
+
+CUresult cuMemAlloc(CUdeviceptr *p, size_t n) {
+  MAY_FAIL;
+  *p = (CUdeviceptr)reserve(n);
+  int i = __sync_fetch_and_add(&block_count, 1);
+  blocks[i].start = *p, blocks[i].size = n, blocks[i].card = current_card();
+  return CUDA_SUCCESS;
+}
+
 CUresult cuMemFree(CUdeviceptr p) { return CUDA_SUCCESS; }
 CUresult cuMemHostAlloc(void **p, size_t n, unsigned flags) { return *p = reserve(n), CUDA_SUCCESS; }
 CUresult cuMemFreeHost(void *p) { return CUDA_SUCCESS; }
@@ -101,18 +111,41 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *h, size_t n, const CUmemAlloc
 CUresult cuMemAddressReserve(CUdeviceptr *p, size_t n, size_t align, CUdeviceptr at, unsigned long long f) { return cuMemAlloc(p, n); }
 CUresult cuMemMap(CUdeviceptr p, size_t n, size_t offset, CUmemGenericAllocationHandle h, unsigned long long f) { return CUDA_SUCCESS; }
 CUresult cuMemSetAccess(CUdeviceptr p, size_t n, const CUmemAccessDesc *d, size_t k) { return CUDA_SUCCESS; }
-CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t n) { MAY_FAIL; return memcpy((void *)to, from, n), CUDA_SUCCESS; }
+
+/* Tests read these, to see that a copy was really made. */
+size_t standin_bytes_in, standin_bytes_out;
+
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t n) { MAY_FAIL; return standin_bytes_in += n, memcpy((void *)to, from, n), CUDA_SUCCESS; }
 
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t n) {
   MAY_FAIL;
   memcpy(to, (void *)from, n);
+  standin_bytes_out += n;
   if (atoi(setting("STANDIN_CORRUPT_CARD", "-1")) == current_card()->serial) ((char *)to)[n / 2] ^= 4;
   return CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t n, CUstream s) { return cuMemcpyHtoD(to, from, n); }
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t n, CUstream s) { return cuMemcpyDtoH(to, from, n); }
-CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t n, CUstream s) { return cuMemcpyHtoD(to, (void *)from, n); }
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t n, CUstream s) { return memcpy((void *)to, (void *)from, n), CUDA_SUCCESS; }
+
+CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) { return CUDA_SUCCESS; }
+
+/* STANDIN_CORRUPT_PEER is a card that garbles what other cards send it, and reports no error. */
+CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext there, CUdeviceptr from, CUcontext here, size_t n, CUstream s) {
+  memcpy((void *)to, (void *)from, n);
+  if (atoi(setting("STANDIN_CORRUPT_PEER", "-1")) == ((Card *)there)->serial) ((char *)to)[n / 2] ^= 4;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr p) {
+  for (int i = 0; i < block_count; i++) {
+    if (p - blocks[i].start >= blocks[i].size) continue;
+    if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT) return *(Card **)value = blocks[i].card, CUDA_SUCCESS;
+    if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) return *(int *)value = blocks[i].card - cards, CUDA_SUCCESS;
+  }
+  return CUDA_ERROR_INVALID_VALUE;
+}
 
 CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t n, CUstream s) {
   while (n--) ((unsigned *)to)[n] = value;

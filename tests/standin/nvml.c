@@ -57,3 +57,43 @@ nvmlReturn_t nvmlDeviceGetPowerManagementLimit(nvmlDevice_t d, unsigned *mw) { A
 nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t d, nvmlClockType_t t, unsigned *mhz) { ANSWER(mhz, "STANDIN_CLOCK_MHZ", "1500"); }
 nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t d, nvmlTemperatureSensors_t s, unsigned *c) { ANSWER(c, "STANDIN_CELSIUS", "55"); }
 nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t d, unsigned long long *bits) { ANSWER(bits, "STANDIN_THROTTLE", "0"); }
+
+/* Health. STANDIN_SICK_CARD is the one card to which these settings apply. */
+static int sick(nvmlDevice_t device, const char *name, int healthy) {
+  int applies = getenv(name) && CARD->serial == atoi(setting("STANDIN_SICK_CARD", "0"));
+  return applies ? atoi(getenv(name)) : healthy;
+}
+
+#define SERVERS_ONLY if (strstr(CARD->name, "GeForce")) return NVML_ERROR_NOT_SUPPORTED
+
+nvmlReturn_t nvmlDeviceGetMaxPcieLinkWidth(nvmlDevice_t device, unsigned *lanes) { MAY_FAIL; return *lanes = 16, NVML_SUCCESS; }
+nvmlReturn_t nvmlDeviceGetCurrPcieLinkWidth(nvmlDevice_t device, unsigned *lanes) { MAY_FAIL; return *lanes = sick(device, "STANDIN_LANES", 16), NVML_SUCCESS; }
+
+nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t type, nvmlEccCounterType_t since, unsigned long long *n) {
+  SERVERS_ONLY;
+  if (since != NVML_VOLATILE_ECC) return *n = 99, NVML_SUCCESS;
+  return *n = type == NVML_MEMORY_ERROR_TYPE_UNCORRECTED ? sick(device, "STANDIN_ECC", 0) : 2, NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
+  SERVERS_ONLY;
+  if (CARD->major < 8) return NVML_ERROR_NOT_SUPPORTED;
+  *corrected = 1, *uncorrected = *pending = sick(device, "STANDIN_REPAIR_PENDING", 0);
+  return *failed = sick(device, "STANDIN_REPAIR_FAILED", 0), NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetRetiredPages(nvmlDevice_t device, nvmlPageRetirementCause_t cause, unsigned *n, unsigned long long *pages) {
+  SERVERS_ONLY;
+  if (!*n) return *n = 3, NVML_ERROR_INSUFFICIENT_SIZE;
+  return *n = 3, NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetRetiredPagesPendingStatus(nvmlDevice_t device, nvmlEnableState_t *pending) {
+  return *pending = sick(device, "STANDIN_REPAIR_PENDING", 0), NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned *n) { return *n = 7, NVML_SUCCESS; }
+
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned i, nvmlDevice_t *slice) {
+  return *slice = device, i < atoi(setting("STANDIN_MIG", "0")) ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
+}

@@ -1,114 +1,89 @@
 """Time two environments in alternation, and judge B against A. Works on a noisy machine."""
 
 import argparse
-import sys
 
 from msgspec.structs import replace
 
 from tfverify.child.process import ChildError, Children
-from tfverify.cli import output
-from tfverify.diagnosis.diagnose import diagnose
+from tfverify.cli import device, output
+from tfverify.cli.device import Device
 from tfverify.errors import UsageError
-from tfverify.gate.tolerances import parse_tolerances
+from tfverify.gate.outputs import changed_outputs
+from tfverify.gate.tolerances import Tolerances, parse_tolerances
 from tfverify.gate.verdicts import Judgement, verdict_of
 from tfverify.machine.environment import find_python
-from tfverify.machine.gather import read_files, wants_gpu
+from tfverify.machine.gather import read_files
 from tfverify.report import views
 from tfverify.report.differences import changes
-from tfverify.report.format import FORMAT, Comparison, Report, stamp
+from tfverify.report.format import Comparison, Report
 from tfverify.report.redaction import redact
 from tfverify.run import arguments
 from tfverify.run.alternation import alternate
-from tfverify.run.catalog import SPECS, Spec
+from tfverify.run.catalog import Spec, read_specs
 from tfverify.run.failures import finding_for
-from tfverify.run.survey import Survey
 from tfverify.run.timing import Timing
-from tfverify.run.worker import Target, Worker
+from tfverify.run.worker import Worker
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "a",
-        metavar="PYTHON_A",
-        help="the interpreter, or environment folder, that is known to be good",
-    )
+    add("a", metavar="PYTHON_A", help="the interpreter, or environment folder, known to be good")
     add("b", metavar="PYTHON_B", help="the one to judge")
-    arguments.add_device(add)
-    add("--gpu", metavar="INDEX", type=int, default=0, help="the GPU to time (default 0)")
+    device.add_arguments(parser)
     add(
         "--benchmark",
         metavar="ID",
         action="append",
-        choices=[spec.id for spec in SPECS],
         help="time this one; may be repeated (default: those of a standard run)",
     )
+    arguments.add_workload(add)
     arguments.add_tolerance(add)
     arguments.add_time_limits(add)
     arguments.add_redact(add)
     output.add_arguments(parser)
 
 
-def _progress(news: str) -> None:
-    print(news, file=sys.stderr, flush=True)
-
-
-def _side(survey: Survey, name: str, gpu: bool) -> Report:
-    machine = survey.complete()
-    findings = tuple(diagnose(machine, wants_gpu=gpu))
-    verdict = "failed" if any(finding.is_error for finding in findings) else "passed"
-    fields = {**stamp(), "host": name}
-    return Report(
-        format=FORMAT,
-        verdict=verdict,
-        device="gpu" if gpu else "cpu",
-        checks=(),
-        findings=findings,
-        machine=machine,
-        **fields,
-    )  # type: ignore[arg-type]
+def _wanted(specs: tuple[Spec, ...], ids: list[str] | None) -> list[Spec]:
+    known = [spec.id for spec in specs]
+    for id in ids or ():
+        if id not in known:
+            raise UsageError(f"--benchmark {id}: is none of {', '.join(known)}")
+    return [spec for spec in specs if (spec.id in ids if ids else not spec.full)]
 
 
 def _time(
-    options: argparse.Namespace,
-    children: Children,
-    surveys: list[Survey],
+    devices: list[Device],
     sides: list[Report],
     specs: list[Spec],
+    tolerances: Tolerances,
+    budget_s: float,
 ) -> list[Judgement]:
     """Puts each side's benchmarks, or the error that ended them, into `sides`."""
-    gpus = len(surveys[0].machine.gpus)
-    if sides[0].device == "gpu" and not 0 <= options.gpu < gpus:
-        raise UsageError(f"--gpu {options.gpu}: this machine has {gpus}, numbered from 0")
-    target = Target(options.gpu, gpus) if sides[0].device == "gpu" else Target(None)
+    gpu = devices[0].gpu
+    for spec in specs:
+        for side in sides:
+            assert side.machine
+            if why := spec.why_unsupported(gpu, side.machine.tensorflow_version):
+                raise UsageError(f"--benchmark {spec.id}: {why}")
     workers: list[Worker] = []
 
     def fresh_workers() -> tuple[Worker, Worker]:
-        workers[:] = [
-            Worker(
-                children,
-                survey.machine.environment.python,
-                target,
-                options.deadline,
-                exact=False,
-                imported=survey.hand_over(target),
-            )
-            for survey in surveys
-        ]
+        workers[:] = [each.worker() for each in devices]
         for worker in workers:
             worker.begin_import()
         for worker in workers:  # neither may still be importing while the other is timed
             worker.run("placement.name")
         return workers[0], workers[1]
 
-    timings = [(Timing(spec, target.gpu), Timing(spec, target.gpu)) for spec in specs]
-    tolerances = parse_tolerances(options.tolerance or [], [spec.id for spec in SPECS])
+    # The two share the card's memory.
+    shared = gpu and replace(gpu, memory_mib=gpu.memory_mib and gpu.memory_mib // 2)
+    timings = [(Timing(spec, shared), Timing(spec, shared)) for spec in specs]
     try:
-        judgements = alternate(timings, fresh_workers, tolerances, options.time_budget, _progress)
+        judgements = alternate(timings, fresh_workers, tolerances, budget_s, device.progress)
     except ChildError as error:
-        side = 0 if workers[0].last_error is error else 1
-        findings = (*sides[side].findings, finding_for(error, "timing", target))
-        sides[side] = replace(sides[side], verdict="failed", findings=findings)
+        failed = 0 if workers[0].last_error is error else 1
+        findings = (finding_for(error, "timing", devices[failed].target),)
+        sides[failed] = replace(sides[failed], verdict="failed", findings=findings)
         return []
     sides[:] = [
         replace(report, benchmarks=tuple(pair[side].benchmark() for pair in timings))
@@ -117,43 +92,36 @@ def _time(
     return judgements
 
 
+def _named(report: Report, redacted: bool) -> Report:
+    """Both sides are one host, so each goes by its TensorFlow."""
+    name = (report.machine and report.machine.tensorflow_version) or "none"
+    return replace(redact(report) if redacted else report, host=name)
+
+
 def main(options: argparse.Namespace) -> int:
     pythons = [find_python(options.a), find_python(options.b)]
-    parse_tolerances(options.tolerance or [], [spec.id for spec in SPECS])
-    output.check(options)
-    specs = [
-        spec
-        for spec in SPECS
-        if (spec.id in options.benchmark if options.benchmark else not spec.full)
-    ]
+    known = read_specs(options.workload)
+    specs = _wanted(known, options.benchmark)
+    tolerances = parse_tolerances(options.tolerance or [], [spec.id for spec in known])
+    output.check(options, options.workload or ())
+    judgements = []
     with Children() as children:
         machines = [read_files(children, python) for python in pythons]
-        gpu = wants_gpu(options.device, machines[0])
-        _progress("checking both environments")
-        surveys = [
-            Survey(children, machine, wants_gpu=gpu, deadline_s=options.deadline)
-            for machine in machines
-        ]
-        sides = [
-            _side(survey, machine.tensorflow_version or "none", gpu)
-            for survey, machine in zip(surveys, machines, strict=True)
-        ]
-        judgements = (
-            []
-            if any(side.is_broken for side in sides)
-            else _time(options, children, surveys, sides, specs)
-        )
-    a, b = (
-        redact(replace(side, host=stamp()["host"]), side.host) if options.redact else side
-        for side in sides
-    )
+        device.progress("checking both environments")
+        devices = [Device(children, machine, options) for machine in machines]
+        sides = [each.examine() for each in devices]
+        if not any(side.is_broken for side in sides):
+            judgements = _time(devices, sides, specs, tolerances, options.time_budget)
+    a, b = (_named(side, options.redact) for side in sides)
+    changed = changed_outputs(a.benchmarks, b.benchmarks)
     comparison = Comparison(
-        verdict=verdict_of(judgements),
+        verdict="failed" if changed else verdict_of(judgements),
         gated=True,
+        reason=changed,
         judgements=tuple(judgements),
         changes=changes(a.machine, b.machine),
     )
     page = views.pair(a, b, a.benchmarks, comparison)
-    if not gpu:
+    if a.device == "cpu":
         page.headline += " Timed on the CPU only."
     return output.show(page, options)

@@ -55,7 +55,7 @@ def _pair(options: argparse.Namespace, first: Path, second: Path) -> Page:
         ]
         if not found:
             raise UsageError(f"{first}: holds no report that can be a baseline")
-        baseline = baselines.for_hardware(found, run.device, run.machine) or found[-1]
+        baseline = baselines.for_hardware(found, run) or found[-1]
     else:
         baseline, run = Baseline(str(first), read_report(first)), read_report(second)
     tolerances = _tolerances(options, [baseline.report, run])

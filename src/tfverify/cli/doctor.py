@@ -12,7 +12,7 @@ from tfverify.errors import UsageError
 from tfverify.machine.environment import find_python
 from tfverify.machine.gather import read_files
 from tfverify.report import terminal, wording
-from tfverify.report.format import EXIT_STATUS, FORMAT, Check, CheckOutcome, Report, stamp
+from tfverify.report.format import EXIT_STATUS, Check, CheckOutcome, Report, new_report
 from tfverify.report.redaction import redact
 from tfverify.report.storage import read_report, to_json
 from tfverify.run import arguments
@@ -62,6 +62,7 @@ def _checks(report: Report, findings: list[Finding]) -> tuple[Check, ...]:
 def _diagnosed(report: Report, profile: Profile | None) -> Report:
     assert report.machine
     findings = diagnose(report.machine, profile, report.device == "gpu")
+    findings = [each for each in findings if each.gpu not in report.gpus_left_out]
     # What went wrong while checks ran cannot be derived from the facts again.
     findings += [each for each in report.findings if each.is_error and not each.topics]
     return replace(
@@ -98,16 +99,7 @@ def _of_this_machine(options: argparse.Namespace, profile: Profile | None) -> Re
         machine = Survey(
             children, machine, wants_gpu=True, imports=not options.fast, kernels=False
         ).complete()
-    facts = Report(
-        format=FORMAT,
-        verdict="failed",
-        device="gpu",
-        checks=(),
-        findings=(),
-        machine=machine,
-        **stamp(),
-    )  # type: ignore[arg-type]
-    return _diagnosed(facts, profile)
+    return _diagnosed(new_report(on_gpu=True, machine=machine), profile)
 
 
 def main(options: argparse.Namespace) -> int:

@@ -21,6 +21,10 @@ _COMMANDS = {
     "show": "show a report, or write it as HTML, Markdown, CSV or JUnit",
     "compare": "compare two reports, a history or a fleet; gate one against another",
     "ab": "time two environments in alternation",
+    "fleet": "run the suite on many hosts over ssh",
+    "classify": "print the top five ImageNet labels of your photos",
+    "train": "train MNIST or the PTB language model, and judge the result",
+    "fetch": "download weights and data into a cache that can be copied",
 }
 
 

@@ -149,7 +149,8 @@ GROUPS: dict[str, dict[str, Kind]] = {
             "Read the evidence, which names the likely cause where one is known.",
         ),
         "out-of-memory": Kind(
-            "The work did not fit in the device's free memory.", "Stop other programs that use it."
+            "The work did not fit in free memory. A warning where a smaller batch did.",
+            "Stop other programs that use it.",
         ),
         "worker-crashed": Kind(
             "The TensorFlow process died; the signal is named.",
@@ -162,10 +163,68 @@ GROUPS: dict[str, dict[str, Kind]] = {
             "A benchmark is more than twice as fast as its baseline.",
             "See that both sides do the same work, and record a new baseline.",
         ),
+        "gpu-slower-than-twins": Kind(
+            "A card is slower than others of its model in the same machine.",
+            "Compare its power limit, cooling and PCIe link with theirs.",
+        ),
+        "workload-unusable": Kind(
+            "The model given by --workload does not load, or no input can be made up for it.",
+            "Mend it, or give it as a Python file.",
+        ),
+        "cache-damaged": Kind(
+            "A downloaded file does not have its checksum, so it was not used.",
+            "Run `tfverify fetch` again.",
+        ),
         "interrupted": Kind("The run was stopped by Ctrl-C or a signal.", "Run it again."),
         "nothing-verified": Kind("No check was run.", "Select more checks."),
         "internal-error": Kind(
             "tfverify itself failed.", "Run again with --tb=long, and report it."
+        ),
+    },
+    "Health": {
+        "ecc-errors": Kind(
+            "The card has had uncorrected memory errors since the driver was loaded.",
+            "Reboot; replace the card if they come back.",
+        ),
+        "memory-repair": Kind(
+            "A bad row of memory waits to be replaced, or could not be.",
+            "Reboot; if the repair failed, replace the card.",
+        ),
+        "gpu-throttled": Kind(
+            "Under load the card slows itself down for heat or power. A power cap is no fault.",
+            "Look at its cooling and its power supply.",
+        ),
+        "pcie-link-narrow": Kind(
+            "Under load the PCIe link has fewer lanes than it can. An error on a card with ECC.",
+            "Reseat the card and its riser.",
+        ),
+        "rate-sagged": Kind(
+            "During --soak the rate fell by more than a fifth.", "Look at cooling and power."
+        ),
+    },
+    "In a fleet": {
+        "host-unreachable": Kind(
+            "ssh did not get in, or found no Python there.",
+            "See that `ssh HOST` works with no question asked.",
+        ),
+        "host-hung": Kind(
+            "The host gave no report within its deadline.",
+            "Look at the host, or raise --deadline.",
+        ),
+        "host-died": Kind(
+            "The connection or the run ended with no report.", "Look at the host, and rerun."
+        ),
+        "host-not-run": Kind("`fleet` was stopped before this host had finished.", "Use --rerun."),
+        "host-refused-options": Kind(
+            "The host refused the run's options, such as a path that it does not have.",
+            "Mend the option or the host, and rerun.",
+        ),
+        "tfverify-missing": Kind(
+            "The host has no tfverify.",
+            "Install it there, or name its Python with --remote-python.",
+        ),
+        "tfverify-version": Kind(
+            "The host has another version of tfverify.", "Install the same version everywhere."
         ),
     },
     "For information": {

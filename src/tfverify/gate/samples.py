@@ -25,13 +25,18 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     workload_version: int
     gpu: int | None = None
+    gpu_uuid: str = ""
     batch: Annotated[int, msgspec.Meta(ge=1, le=10**12)]
     precision: str
     samples: Annotated[tuple[Process, ...], msgspec.Meta(min_length=1)]
     unit: str = "items"
+    # How many of `unit` there are in each item of the batch.
+    per_item: Positive = 1.0
     first_call_s: tuple[Positive, ...] = ()
     peak_memory_mib: tuple[Positive, ...] = ()
     conditions: Conditions | None = None
+    # For a user's model: a sample of the values of each output.
+    outputs: tuple[tuple[float, ...], ...] = ()
 
     @property
     def key(self) -> tuple[str, int | None]:
@@ -41,6 +46,9 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     def workload(self) -> str:
         """Figures compare only where this is the same."""
         return f"version {self.workload_version}, batch {self.batch}, {self.precision}"
+
+    def per_second(self, step_s: float) -> float:
+        return self.batch * self.per_item / step_s
 
     def joined(self, other: "Benchmark") -> "Benchmark":
         return msgspec.structs.replace(

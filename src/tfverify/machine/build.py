@@ -122,3 +122,9 @@ def read_build(environment: Environment, system: str) -> Build | None:
         rpath=framework.rpath,
         runpath=framework.runpath,
     )
+
+
+def c_library(build: Build) -> Path | None:
+    """The file of a wheel that exports the C API. Before 2.12 that is the Python extension."""
+    names = ("libtensorflow_cc.so.2", "python/_pywrap_tensorflow_internal.*[od]")
+    return next((path for name in names for path in Path(build.folder).glob(name)), None)

@@ -162,6 +162,13 @@ class NvmlCard(Record, frozen=True):
     mig: bool | None = None
     mig_slices: int | None = None
     users: tuple[GpuUser, ...] = ()
+    ecc_corrected: int | None = None
+    ecc_uncorrected: int | None = None
+    # Remapped rows from Ampere on, and retired pages before.
+    repairs: int | None = None
+    repair_pending: bool = False
+    repair_failed: bool = False
+    most_link_width: int | None = None
 
 
 class Nvml(Record, frozen=True):
@@ -252,7 +259,7 @@ class Machine(Record, frozen=True):
         return next((library for library in self.libraries if library.name == name), None)
 
     def card(self, gpu: Gpu) -> NvmlCard | None:
-        """NVML numbers cards its own way, and a MIG slice has only its PCI id in common with one."""
+        """NVML numbers cards its own way, and a MIG slice shares only its PCI id with one."""
         cards = self.nvml.cards if self.nvml else ()
         by_uuid = (card for card in cards if gpu.uuid and card.uuid == gpu.uuid)
         by_bus = (card for card in cards if gpu.pci_id and card.pci_id == gpu.pci_id)

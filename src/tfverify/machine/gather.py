@@ -1,5 +1,6 @@
 """Gathers all the facts that need no TensorFlow process."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from tfverify.machine.facts import Driver, LibraryFile, Machine
 from tfverify.machine.host import read_host
 from tfverify.machine.libraries import find_libraries, load_libraries
 from tfverify.machine.loader import Loader
+from tfverify.machine.selection import chosen
 from tfverify.machine.toolchain import read_toolchain
 
 
@@ -49,7 +51,13 @@ def wants_gpu(device: str, machine: Machine) -> bool:
 
 
 def probe(
-    children: Children, machine: Machine, deadline_s: float, *, libraries: bool, kernels: bool
+    children: Children,
+    machine: Machine,
+    deadline_s: float,
+    *,
+    libraries: bool,
+    kernels: bool,
+    only: Sequence[str] = (),
 ) -> Machine:
     """Add the driver and NVML; the libraries and XLA's tools, and a kernel per GPU, if asked."""
     environment, build = machine.environment, machine.build
@@ -60,8 +68,10 @@ def probe(
         found = read_driver(children, python, libcuda, deadline_s)
         if not kernels:
             return found
+        wanted = chosen(found.gpus, only)
         tried = pool.map(
-            lambda gpu: exercise(children, python, libcuda, gpu, deadline_s), found.gpus
+            lambda g: exercise(children, python, libcuda, g, deadline_s) if g in wanted else g,
+            found.gpus,
         )
         return replace(found, gpus=tuple(tried))
 

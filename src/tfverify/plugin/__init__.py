@@ -11,7 +11,9 @@ _MARKERS = (
     "needs(*topics): a fault in one of these topics blocks the check",
     "gpu_only: the check does not apply to a CPU run",
     "any_device: a check of a GPU layer that applies to a CPU run too",
-    "full: the check runs only at --level full",
+    "full: the check runs at --level full",
+    "asked_by(setting): the check runs whenever the run has this setting",
+    "alone(job): the check needs this job, which has its device to itself",
 )
 
 pytest.register_assert_rewrite("tfverify.fixtures.checks")

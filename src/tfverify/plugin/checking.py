@@ -9,11 +9,11 @@ from tfverify.diagnosis.diagnose import COMPUTE_NEEDS, obstacle
 from tfverify.diagnosis.findings import Finding
 from tfverify.fixtures.checks import NOTES, Blocked, Faulty, NotApplicable, Notes
 from tfverify.plugin import selection
-from tfverify.report.format import Check, CheckOutcome
+from tfverify.report.format import Check, CheckOutcome, Series
 from tfverify.report.terminal import finding_lines
+from tfverify.run.catalog import Spec
 from tfverify.run.failures import finding_for
 from tfverify.run.lab import Lab
-from tfverify.run.worker import Target
 
 _GPU_LAYERS = ("driver", "device", "libraries")
 # Waiting out the deadline of each of fifty checks would take hours.
@@ -26,6 +26,7 @@ class Result(msgspec.Struct, frozen=True):
     check: Check
     findings: tuple[Finding, ...]
     left_out: bool
+    curves: tuple[Series, ...] = ()
 
 
 def result_of(report: pytest.TestReport) -> Result | None:
@@ -36,11 +37,18 @@ def result_of(report: pytest.TestReport) -> Result | None:
 class Checking:
     def __init__(self, lab: Lab) -> None:
         self._lab = lab
-        self._broken_compute: dict[int | None, str] = {}
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if selection.is_check(metafunc.definition) and "target" in metafunc.fixturenames:
             metafunc.parametrize("target", self._lab.targets(), ids=lambda target: target.id)
+        if selection.is_check(metafunc.definition) and "spec" in metafunc.fixturenames:
+            own_only = metafunc.definition.get_closest_marker("asked_by")
+            specs = [
+                pytest.param(spec, id=spec.id, marks=[pytest.mark.full] * spec.full)
+                for spec in self._lab.settings.specs
+                if spec.workload == "own" or not own_only
+            ]
+            metafunc.parametrize("spec", specs or [pytest.param(None, id="none")])
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
@@ -54,16 +62,19 @@ class Checking:
         ):
             raise NotApplicable("this is a CPU run")
         gpu = target.gpu if target else None
-        computes = layer in ("compute", *selection.LATE_LAYERS)
+        computes = target is not None and layer in ("compute", *selection.LATE_LAYERS)
         needs = tuple(topic for marker in item.iter_markers("needs") for topic in marker.args)
         if cause := obstacle(lab.findings, needs + (COMPUTE_NEEDS if computes else ()), gpu):
             raise Blocked(cause.id, cause)
         if not computes:
             return
-        if any(each.id == "gpu-ignored" and each.concerns(gpu) for each in lab.findings):
+        if lab.is_ignored(gpu):
             raise NotApplicable("TensorFlow passes over this GPU")
-        if layer != "compute" and gpu in self._broken_compute:
-            raise Blocked(self._broken_compute[gpu])
+        if layer != "compute" and gpu in lab.failed_compute:
+            raise Blocked(lab.failed_compute[gpu])
+        spec = selection.parameter(item, "spec")
+        if target and isinstance(spec, Spec) and (why := lab.why_unsupported(target, spec)):
+            raise NotApplicable(why)
         if (
             layer == "compute"
             and target
@@ -96,9 +107,8 @@ class Checking:
         elif isinstance(error, Faulty):
             detail = str(error)
         elif error:
-            findings.append(
-                finding_for(error, id, target or Target(0 if self._lab.wants_gpu else None))
-            )
+            place = notes.devices or target or self._lab.targets()[0]
+            findings.append(finding_for(error, id, place))
             detail = findings[-1].evidence[0].removeprefix(f"{id}: ")
         if report.failed and item.config.option.tbstyle == "no":
             lines = [line for each in findings if each.is_error for line in finding_lines(each)]
@@ -110,9 +120,8 @@ class Checking:
             gpu=target.gpu if target else None,
             detail=detail,
         )
-        return Result(
-            check, tuple(findings), outcome == "skipped" and not isinstance(error, NotApplicable)
-        )
+        left_out = outcome == "skipped" and not isinstance(error, NotApplicable)
+        return Result(check, tuple(findings), left_out, notes.curves)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         result = result_of(report)
@@ -121,4 +130,4 @@ class Checking:
             and result.check.layer == "compute"
             and result.check.outcome in ("failed", "blocked")
         ):
-            self._broken_compute.setdefault(result.check.gpu, result.check.id)
+            self._lab.failed_compute.setdefault(result.check.gpu, result.check.id)

@@ -1,6 +1,7 @@
 """Under xdist: checks run on the workers, then the workloads run alone in the controller.
 
-So no timing shares a device with anything, and pytest-benchmark gets its samples.
+So no timing shares a device with anything, and pytest-benchmark gets its samples. The controller
+times as many GPUs at once as there were workers.
 """
 
 import tempfile
@@ -46,6 +47,7 @@ class Controller:
         try:
             if session.config.pluginmanager.has_plugin("dsession"):
                 _keep_benchmarks_on(session.config)
+                self._lab.at_once = max(len(session.config.option.tx), 1)
                 session.perform_collect()
                 self._late = list(filter(_runs_late, session.items))
                 self._lab.complete_survey()
@@ -84,11 +86,10 @@ class Helper:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         checks = [item for item in items if not _runs_late(item)]
-        level = self._lab.settings.level
         items[:] = [
             item
             for item in checks
-            if not selection.is_check(item) or selection.in_level(item, level)
+            if not selection.is_check(item) or selection.in_level(item, self._lab.settings)
         ]
 
     def pytest_sessionfinish(self) -> None:

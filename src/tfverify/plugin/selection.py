@@ -5,10 +5,11 @@ from pathlib import Path
 import pytest
 
 from tfverify.report.format import LAYERS, SPEED
+from tfverify.run.settings import Settings
 from tfverify.run.worker import Target
 
 # The layers whose checks need the device to themselves, or the outcome of all the others.
-LATE_LAYERS = ("workloads", SPEED)
+LATE_LAYERS = ("workloads", "health", "across", SPEED)
 
 
 def _is_suite(folder: Path) -> bool:
@@ -53,19 +54,22 @@ def target_of(item: pytest.Item) -> Target | None:
     return target if isinstance(target, Target) else None
 
 
-def in_level(item: pytest.Item, level: str) -> bool:
-    if item.get_closest_marker("full"):
-        return level == "full"
-    return level != "install" or layer_of(item) not in LATE_LAYERS
+def in_level(item: pytest.Item, settings: Settings) -> bool:
+    asked_by, full = item.get_closest_marker("asked_by"), item.get_closest_marker("full")
+    if asked_by and getattr(settings, asked_by.args[0]):
+        return True
+    if asked_by or full:
+        return bool(full) and settings.level == "full"
+    return settings.level != "install" or layer_of(item) not in LATE_LAYERS
 
 
-def run_order(item: pytest.Item) -> tuple[int, int, int, bool, bool]:
+def run_order(item: pytest.Item) -> tuple[int, bool, int, int, bool, bool]:
     """Layer by layer, but one device's compute, workloads and timings before the next one's."""
     layer = (*LAYERS, SPEED).index(layer_of(item))
     compute, target = LAYERS.index("compute"), target_of(item)
     device = (target.gpu or 0) if target and layer >= compute else 0
     timed, simplest = parameter(item, "spec") is not None, subject(item.path) == "sessions"
-    return min(layer, compute), device, layer, timed, not simplest
+    return min(layer, compute), layer_of(item) == "across", device, layer, timed, not simplest
 
 
 def not_collected(config: pytest.Config, items: list[pytest.Item]) -> list[str]:

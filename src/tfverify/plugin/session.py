@@ -18,18 +18,22 @@ from tfverify.plugin.checking import Checking, Result, result_of
 from tfverify.report import baselines, terminal, wording
 from tfverify.report.format import EXIT_STATUS, SPEED, Check, Report, hardware
 from tfverify.report.redaction import redact
+from tfverify.report.speed_findings import speed_findings
 from tfverify.report.storage import write_report
-from tfverify.run.catalog import SPECS, Spec
+from tfverify.run.catalog import Spec
 from tfverify.run.failures import merged
 from tfverify.run.lab import Lab
 from tfverify.run.settings import new_report_path, read_settings
+
+_WRITING = threading.Lock()
 
 
 def _write(config: pytest.Config, lines: Sequence[str], **markup: bool) -> None:
     reporter: Any = config.pluginmanager.get_plugin("terminalreporter")
     capture: Any = config.pluginmanager.get_plugin("capturemanager")
     if reporter:
-        with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
+        uncaptured = capture.global_and_fixture_disabled() if capture else contextlib.nullcontext()
+        with _WRITING, uncaptured:
             for line in lines:
                 if reporter._tw.width_of_current_line:
                     reporter.ensure_newline() if reporter.currentfspath else reporter.line("")
@@ -44,7 +48,7 @@ def start(config: pytest.Config) -> None:
     if option.tbstyle == "auto":  # the summary says it all; --tb=short brings tracebacks back
         option.tbstyle = "no"
         option.reportchars = "N" if option.reportchars == "fE" else option.reportchars
-    settings = read_settings(option, [spec.id for spec in SPECS])
+    settings = read_settings(option)
     lab = config.stash[LAB] = Lab(settings, lambda news: _write(config, [news]))
     config.add_cleanup(lab.children.close)
     manager.import_plugin("tfverify.fixtures.checks")
@@ -52,6 +56,8 @@ def start(config: pytest.Config) -> None:
     if hasattr(config, "workerinput"):
         manager.register(parallel.Helper(lab, config.workerinput["tfverify_facts"]))
         return
+    if settings.gpus:
+        lab.targets()  # refuses a GPU that is not there
     manager.register(Run(config, lab))
     if getattr(option, "dist", "no") != "no":
         manager.register(parallel.Controller(lab))
@@ -82,7 +88,7 @@ class Run:
         settings = self._lab.settings
         checks = list(filter(selection.is_check, items))
         wanted = sorted(
-            (c for c in checks if selection.in_level(c, settings.level)), key=selection.run_order
+            (c for c in checks if selection.in_level(c, settings)), key=selection.run_order
         )
         items[:] = [*wanted, *(item for item in items if not selection.is_check(item))]
         yield
@@ -103,6 +109,8 @@ class Run:
                 and spec not in self._lab.plan.setdefault(target, [])
             ):
                 self._lab.plan[target].append(spec)
+            if target and (job := item.get_closest_marker("alone")):
+                self._lab.wanted_on.setdefault(job.args[0], set()).add(target)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
@@ -178,27 +186,18 @@ class Run:
             verdict = "failed"
         elif comparison and lab.fails_the_run(comparison.verdict):
             verdict = comparison.verdict
-        for judgement in comparison.judgements if comparison else ():
-            if judgement.unbelievable:
-                findings.append(
-                    Finding(
-                        id="unbelievable-speedup",
-                        severity="warning",
-                        summary=wording.describe_judgement(judgement),
-                        gpu=judgement.gpu,
-                    )
-                )
-        report = lab.draft(lab.benchmarks(), tuple(left_out))
-        return replace(
-            report,
+        report = replace(
+            lab.draft(lab.benchmarks(), tuple(left_out)),
             verdict=verdict,
             checks=tuple(checks),
-            findings=tuple(findings),
             comparison=comparison,
+            curves=tuple(curve for result in self._results.values() for curve in result.curves),
         )
+        findings += speed_findings(report, lab.settings.tolerances)
+        return replace(report, findings=tuple(findings))
 
     def _keep(self, report: Report) -> tuple[list[str], str, bool]:
-        """Write the report, and the baseline if asked. Gives hints, the path's text, and success."""
+        """Write the report, and the baseline if asked. Gives hints, where it is, and success."""
         settings = self._lab.settings
         report = redact(report) if settings.redact else report
         path = settings.report or new_report_path(settings.redact)
@@ -209,29 +208,23 @@ class Run:
             hints, where, written = [f"error: {error}"], "", False
         if settings.record and report.verdict == "passed" and not baselines.why_unfit(report):
             try:
-                hints.append(
-                    f"Recorded the baseline for {hardware(report.device, report.machine)}: {baselines.record(report)}"
-                )
+                kind = hardware(report.device, report.machine)
+                hints.append(f"Recorded the baseline for {kind}: {baselines.record(report)}")
             except UsageError as error:
                 hints, written = [*hints, f"error: {error}"], False
         elif settings.record:
-            hints.append(
-                f"No baseline was recorded: {baselines.why_unfit(report) or 'the run did not pass'}."
-            )
+            why = baselines.why_unfit(report) or "the run did not pass"
+            hints.append(f"No baseline was recorded: {why}.")
         return hints, where, written
 
     def _show_failure(self, text: str) -> None:
         """Give JUnit and pytest's own count a failure where no selected check had one."""
-        for when in ("setup", "call", "teardown"):
-            failed = when == "call"
+        phases: tuple[Any, ...] = ("setup", "call", "teardown")
+        for when in phases:
+            outcome: Any = ("failed", text) if when == "call" else ("passed", None)
             report = pytest.TestReport(
-                "verdict",
-                ("verdict", None, "verdict"),
-                {},
-                "failed" if failed else "passed",
-                text if failed else None,
-                when,
-            )  # type: ignore[arg-type]
+                "verdict", ("verdict", None, "verdict"), {}, outcome[0], outcome[1], when
+            )
             self._config.hook.pytest_runtest_logreport(report=report)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

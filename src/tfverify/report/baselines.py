@@ -8,10 +8,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tfverify.errors import UsageError
+from tfverify.gate.outputs import changed_outputs
 from tfverify.gate.samples import Benchmark
 from tfverify.gate.tolerances import Tolerances
 from tfverify.gate.verdicts import Crowd, judge, not_comparable, verdict_of
-from tfverify.machine.facts import Machine
 from tfverify.report.differences import changes, software
 from tfverify.report.format import Comparison, Report, hardware, hardware_key
 from tfverify.report.storage import read_report, write_report
@@ -70,16 +70,13 @@ def _pooled(runs: list[Baseline]) -> Baseline:
     return Baseline(name, replace(newest.report, benchmarks=tuple(pool.values())))
 
 
-def for_hardware(
-    baselines: list[Baseline], device: str, machine: Machine | None
-) -> Baseline | None:
-    key = hardware_key(device, machine)
-    runs = [
-        run
-        for run in baselines
-        if key and hardware_key(run.report.device, run.report.machine) == key
-    ]
-    return _pooled(runs) if runs else None
+def for_hardware(baselines: list[Baseline], run: Report) -> Baseline | None:
+    """Of those for the run's hardware, the ones with its --level and --gpu, if there are any."""
+    key = hardware_key(run.device, run.machine)
+    runs = [b for b in baselines if key and hardware_key(b.report.device, b.report.machine) == key]
+    scope = (run.level, run.gpus_left_out)
+    alike = [each for each in runs if (each.report.level, each.report.gpus_left_out) == scope]
+    return _pooled(alike or runs) if runs else None
 
 
 def record(report: Report, folder: Path = FOLDER) -> Path:
@@ -128,15 +125,18 @@ def compare(
     gated: bool,
     crowd: Crowd | None = None,
 ) -> Comparison:
-    """The verdict on speed alone. Only a gate refuses other hardware."""
+    """The verdict on the benchmarks alone. Only a gate refuses other hardware."""
     before = baseline.report
     reason = _other_hardware(before, run) if gated else ""
+    earlier = renumbered(before, run)
     if reason:
         judgements = [not_comparable(each, "other hardware") for each in run.benchmarks]
     else:
-        judgements = judge(renumbered(before, run), run.benchmarks, tolerances, crowd)
+        judgements = judge(earlier, run.benchmarks, tolerances, crowd)
     verdict = verdict_of(judgements)
-    if run.left_out and verdict == "passed":
+    if not reason and (changed := changed_outputs(earlier, run.benchmarks)):
+        verdict, reason = "failed", changed
+    elif run.left_out and verdict == "passed":
         verdict, reason = "inconclusive", "the run left checks out"
     return Comparison(
         verdict=verdict,

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from tfverify.diagnosis.findings import Finding
 from tfverify.gate.tolerances import STEP, Tolerances
@@ -23,13 +24,13 @@ def _grouped_findings(nodes: Iterable[Node]) -> list[tuple[list[str], Finding]]:
     for node in nodes:
         for finding in node.report.findings if node.report else ():
             if finding.severity != "info":
-                groups.setdefault((finding.id, finding.severity, finding.summary), ([], finding))[
-                    0
-                ].append(node.host)
+                key = (finding.id, finding.severity, finding.summary)
+                hosts, _ = groups.setdefault(key, ([], finding))
+                hosts.append(node.host)
     return sorted(groups.values(), key=lambda group: (not group[1].is_error, -len(group[0])))
 
 
-def _groups_and_drift(nodes: Iterable[Node]) -> tuple[list[dict[str, object]], dict[str, str]]:
+def _groups_and_drift(nodes: Iterable[Node]) -> tuple[list[dict[str, Any]], dict[str, str]]:
     groups: dict[str, tuple[str, list[str]]] = {}
     facts = []
     for node in nodes:
@@ -102,7 +103,7 @@ def _page(
             "Hardware",
             ("hosts", "hardware"),
             [(str(len(g["hosts"])), str(g["hardware"])) for g in groups],
-        ),  # type: ignore[arg-type]
+        ),
         Table("Version drift", ("what", "hosts"), list(drift.items()), "" if drift else "None."),
         Table(
             "Outliers",
@@ -140,8 +141,13 @@ def _why(node: Node) -> str:
     return causes or wording.headline(node.report)
 
 
-def fleet(all_nodes: Sequence[Node], tolerances: Tolerances, *, gated: bool) -> Page:
-    """A host that did not pass always fails the fleet. One that stands out does so only in a gate."""
+def fleet(
+    all_nodes: Sequence[Node], tolerances: Tolerances, *, gated: bool, run: bool = False
+) -> Page:
+    """A host that did not pass always fails the fleet; one that stands out, only in a gate.
+
+    A fleet that has just been `run` has a verdict even if every host passed.
+    """
     nodes = analysis.latest(all_nodes)
     cells = analysis.standings(nodes.values(), tolerances)
     slow = {cell.host for cell in cells if cell.stands_out}
@@ -162,8 +168,17 @@ def fleet(all_nodes: Sequence[Node], tolerances: Tolerances, *, gated: bool) -> 
     verdict = worst(outcome.verdict for outcome in outcomes)
     note = "Step time over the median of like hardware."
     page = _page(
-        "fleet", nodes, outcomes, verdict if gated or verdict != "passed" else None, cells, note
+        "fleet",
+        nodes,
+        outcomes,
+        verdict if gated or run or verdict != "passed" else None,
+        cells,
+        note,
     )
+    if any(
+        node.report and node.report.device == "cpu" and node.report.checks for node in all_nodes
+    ):
+        page.headline += " Runs on the CPU verify no GPU."
     if slow and not gated:
         page.headline = f"{page.headline} Slower than their like: {_some(sorted(slow))}."
     return page

@@ -1,9 +1,9 @@
-"""The report's records. docs/reports.md describes them, and docs/report.schema.json is made of them."""
+"""The report's records, which docs/reports.md and docs/report.schema.json describe."""
 
 import datetime
 import platform
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 from tfverify import __version__
 from tfverify.diagnosis.findings import Finding
@@ -14,7 +14,7 @@ from tfverify.machine.facts import Machine, Record
 from tfverify.machine.names import model_name
 
 FORMAT = 1
-LAYERS = ("driver", "device", "libraries", "tensorflow", "compute", "workloads")
+LAYERS = ("driver", "device", "libraries", "tensorflow", "compute", "workloads", "health", "across")
 # Checks of speed are in a layer of their own: failing one makes a run slower, not broken.
 SPEED = "speed"
 EXIT_STATUS: dict[Verdict, int] = {"passed": 0, "failed": 1, "slower": 10, "inconclusive": 11}
@@ -52,6 +52,15 @@ class Comparison(Record, frozen=True):
     changes: tuple[Change, ...] = ()
 
 
+class Series(Record, frozen=True):
+    """A figure that changed during the run, such as the loss over the steps."""
+
+    name: str
+    gpu: int | None = None
+    over: str = ""
+    points: tuple[tuple[float, float], ...] = ()
+
+
 class Report(Record, frozen=True):
     format: int
     verdict: Verdict
@@ -65,6 +74,8 @@ class Report(Record, frozen=True):
     tfverify: str = ""
     created: str = ""
     left_out: tuple[str, ...] = ()
+    gpus_left_out: tuple[int, ...] = ()
+    curves: tuple[Series, ...] = ()
     profile: Profile | None = None
     comparison: Comparison | None = None
     machine: Machine | None = None
@@ -76,10 +87,19 @@ class Report(Record, frozen=True):
         return self.verdict == "failed" or any(bad)
 
 
-def stamp() -> dict[str, str]:
-    """The fields that say who wrote a report, and when."""
-    now = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="milliseconds")
-    return {"host": platform.node(), "tfverify": __version__, "created": now}
+def new_report(on_gpu: bool, **fields: Any) -> Report:
+    """A report of this host and this moment. Until its fields say otherwise, it has failed."""
+    defaults = {
+        "format": FORMAT,
+        "verdict": "failed",
+        "host": platform.node(),
+        "device": "gpu" if on_gpu else "cpu",
+        "checks": (),
+        "findings": (),
+        "tfverify": __version__,
+        "created": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="milliseconds"),
+    }
+    return Report(**{**defaults, **fields})
 
 
 def hardware(device: str, machine: Machine | None) -> str:

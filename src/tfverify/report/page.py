@@ -49,7 +49,7 @@ class Strips:
 
 @dataclass(frozen=True)
 class Curve:
-    """Positive values over time or steps. A point is its x, its y and its label."""
+    """Values over time or steps. A point is its x, its y and its label."""
 
     title: str
     points: Sequence[tuple[float, float, str]]
@@ -57,15 +57,14 @@ class Curve:
     is_duration: bool = False
 
     @property
-    def scale(self) -> Scale:
-        return Scale.around([y for _, y, _ in self.points])
-
-    @property
     def placed(self) -> list[tuple[float, float, str]]:
-        scale, first, last = self.scale, self.points[0][0], self.points[-1][0]
+        """A logarithmic axis has no zero, so one is drawn at half the least other value."""
+        floor = min((y / 2 for _, y, _ in self.points if y > 1e-12), default=1.0)
+        heights = [min(max(y, floor), 1e12) for _, y, _ in self.points]
+        scale, first, last = Scale.around(heights), self.points[0][0], self.points[-1][0]
         return [
             (round(2 + 96 * (x - first) / (last - first or 1), 2), 100 - scale.place(y), text)
-            for x, y, text in self.points
+            for (x, _, text), y in zip(self.points, heights, strict=True)
         ]
 
 

@@ -12,7 +12,16 @@ from tfverify.gate.tolerances import STEP
 from tfverify.gate.verdicts import Judgement, Verdict
 from tfverify.report import wording
 from tfverify.report.differences import ABSENT, changes, software
-from tfverify.report.format import FORMAT, Change, Check, Comparison, Report, hardware
+from tfverify.report.format import (
+    FORMAT,
+    Change,
+    Check,
+    CheckOutcome,
+    Comparison,
+    Report,
+    Series,
+    hardware,
+)
 from tfverify.report.page import Curve, Page, Strips, Table
 
 
@@ -35,7 +44,7 @@ def _figures(benchmark: Benchmark | None, suffix: str = "") -> dict[str, Any]:
     step = step_s(benchmark.samples) if benchmark else None
     return {
         f"step_s{suffix}": step,
-        f"per_second{suffix}": benchmark.batch / step if benchmark and step else None,
+        f"per_second{suffix}": benchmark.per_second(step) if benchmark and step else None,
     }
 
 
@@ -47,11 +56,18 @@ def record_of(report: Report, benchmark: Benchmark) -> dict[str, Any]:
         "hardware": hardware(report.device, report.machine),
         "id": benchmark.id,
         "gpu": benchmark.gpu,
+        "gpu_uuid": benchmark.gpu_uuid,
         "batch": benchmark.batch,
         "precision": benchmark.precision,
         "unit": benchmark.unit,
         **_figures(benchmark),
     }
+
+
+def _curve(series: Series) -> Curve:
+    points = [(x, y, f"{series.over} {x:g}: {y:.4g}") for x, y in series.points]
+    ends = (f"{series.over} {points[0][0]:g}", f"{series.over} {points[-1][0]:g}")
+    return Curve(wording.label(series.name, series.gpu), points, ends)
 
 
 def single(report: Report) -> Page:
@@ -80,6 +96,7 @@ def single(report: Report) -> Page:
     page.tables.append(
         Table("Machine", ("fact", "value"), [row for row in facts.items() if row[1]])
     )
+    page.curves = [_curve(series) for series in report.curves if series.points]
     page.strips = [
         Strips(wording.label(*each.key), [("", each.samples)]) for each in report.benchmarks
     ]
@@ -98,12 +115,13 @@ def _differing_checks(a: Report, b: Report) -> list[Change]:
 def _pair_headline(
     a: Report, b: Report, comparison: Comparison, verdict: Verdict | None, mean: float | None
 ) -> str:
-    if verdict == "failed":
+    if verdict == "failed" and (a.is_broken or b.is_broken):
         side, report = ("B", b) if b.is_broken else ("A", a)
         return f"FAILED: in {side}, {wording.failure(report)}"
     if verdict:
         return f"{verdict.upper()}: {wording.speed_sentence(comparison)}"
     broken = " B is a failed run." if b.is_broken else ""
+    broken += f" {comparison.reason}." if comparison.verdict == "failed" else ""
     if mean is None:
         return f"The two have no benchmark in common.{broken}"
     return f"B takes {mean:.3f} times as long as A (geometric mean).{broken} This is not a gate; --gate makes it one."
@@ -152,10 +170,10 @@ def pair(a: Report, b: Report, earlier: Sequence[Benchmark], comparison: Compari
             }
         )
         fine = judgement.outcome in ("within tolerance", "faster")
-        outcome = "passed" if fine else "failed" if verdict else "skipped"
+        outcome: CheckOutcome = "passed" if fine else "failed" if verdict else "skipped"
         page.cases.append(
             Check(id=f"speed/{name}", outcome=outcome, detail=wording.describe_judgement(judgement))
-        )  # type: ignore[arg-type]
+        )
         if present := [
             (side, each.samples) for side, each in zip("AB", steps, strict=True) if each
         ]:

@@ -1,8 +1,8 @@
 """The sentences and figures that every rendering of a report shares."""
 
-from collections import Counter
 from collections.abc import Sequence
 
+from tfverify.diagnosis.catalog import GROUPS
 from tfverify.gate.interval import median, step_s
 from tfverify.gate.samples import Benchmark
 from tfverify.gate.tolerances import MEMORY, STEP
@@ -10,13 +10,15 @@ from tfverify.gate.verdicts import Judgement
 from tfverify.machine.facts import Gpu, Machine
 from tfverify.report.format import LAYERS, Check, Comparison, Report
 
+_STATUSES = {"failed": "FAILED", "blocked": "blocked", "passed": "ok", "skipped": "skipped"}
+
 
 def duration(seconds: float) -> str:
     return f"{seconds:,.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
 
 
 def throughput(benchmark: Benchmark) -> str:
-    rate = benchmark.batch / step_s(benchmark.samples)
+    rate = benchmark.per_second(step_s(benchmark.samples))
     return f"{rate:,.0f} {benchmark.unit}/s" if rate >= 100 else f"{rate:.3g} {benchmark.unit}/s"
 
 
@@ -58,6 +60,7 @@ def benchmark_table(report: Report) -> tuple[Sequence[str], list[Sequence[str]]]
     rows: list[Sequence[str]] = [
         (
             label(*each.key),
+            str(each.batch),
             duration(step_s(each.samples)),
             throughput(each),
             first_call(each),
@@ -65,7 +68,7 @@ def benchmark_table(report: Report) -> tuple[Sequence[str], list[Sequence[str]]]
         )
         for each in report.benchmarks
     ]
-    return ("benchmark", "step", "throughput", "first call", "against the baseline"), rows
+    return ("benchmark", "batch", "step", "throughput", "first call", "against the baseline"), rows
 
 
 def _describe_gpu(gpu: Gpu) -> str:
@@ -93,17 +96,20 @@ def _tensorflow_detail(machine: Machine, status: str) -> str:
 def _details(layer: str, status: str, checks: list[Check], machine: Machine | None) -> list[str]:
     if layer == "compute":
         return [_tally(checks)]
-    if layer == "workloads":
+    if layer in ("workloads", "health", "across"):
         return [
-            _tally(checks),
-            *dict.fromkeys(c.detail for c in checks if c.outcome == "passed" and c.detail),
+            "" if layer == "across" else _tally(checks),
+            *dict.fromkeys(
+                c.detail for c in checks if c.outcome == "passed" or "not supported" in c.detail
+            ),
         ]
     if machine is None:
         return []
     if layer == "driver" and machine.driver and machine.driver.cuda:
         return [f"{machine.driver_version or 'version unknown'}, CUDA {machine.driver.cuda}"]
     if layer == "device":
-        return list(map(_describe_gpu, machine.gpus))
+        unsupported = (c.detail for c in checks if c.detail.startswith("not supported"))
+        return [*map(_describe_gpu, machine.gpus), *dict.fromkeys(unsupported)]
     if layer == "libraries" and machine.libraries:
         loaded = [f"{each.name} {each.version}" for each in machine.libraries if each.version]
         return [
@@ -111,7 +117,10 @@ def _details(layer: str, status: str, checks: list[Check], machine: Machine | No
             ", ".join(loaded[:4]),
             ", ".join(loaded[4:]),
         ]
-    return [_tensorflow_detail(machine, status)] if layer == "tensorflow" else []
+    c_api = (c.detail for c in checks if c.id.startswith("c-api/") and c.outcome == "passed")
+    if layer == "tensorflow":
+        return [_tensorflow_detail(machine, status), *dict.fromkeys(c_api)]
+    return []
 
 
 def layer_rows(report: Report) -> list[tuple[str, str, list[str]]]:
@@ -119,15 +128,9 @@ def layer_rows(report: Report) -> list[tuple[str, str, list[str]]]:
     rows = []
     for layer in LAYERS:
         checks = [check for check in report.checks if check.layer == layer]
-        outcomes = Counter(check.outcome for check in checks)
-        statuses = (
-            ("failed", "FAILED"),
-            ("blocked", "blocked"),
-            ("passed", "ok"),
-            ("skipped", "skipped"),
-        )
-        status = next((word for outcome, word in statuses if outcomes[outcome]), "")  # type: ignore[index]
-        if status:
+        outcomes = {str(check.outcome) for check in checks}
+        status = next((word for outcome, word in _STATUSES.items() if outcome in outcomes), "")
+        if status and (layer, status) != ("across", "skipped"):
             details = (
                 [checks[0].detail]
                 if status == "skipped"
@@ -143,6 +146,8 @@ def speed_sentence(comparison: Comparison) -> str:
         names = [label(j.id, j.gpu, j.metric) for j in judgements]
         return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
 
+    if comparison.verdict == "failed":
+        return f"{comparison.reason}."
     if comparison.verdict == "slower":
         return f"{named('slower')} got worse than the baseline."
     if comparison.verdict == "passed":
@@ -163,6 +168,12 @@ def failure(report: Report) -> str:
         return "this machine is not what the profile expects."
     if ids == {"nothing-verified"}:
         return "nothing was verified."
+    if ids == {"workload-unusable"}:
+        return "the model given by --workload cannot be run."
+    if ids and ids <= GROUPS["Health"].keys():
+        return "a device is not healthy."
+    if ids & GROUPS["In a fleet"].keys():
+        return "the host gave no report."
     runtime = report.machine.runtime if report.machine else None
     if failed & {"compute", "workloads"} or report.device == "cpu" or (runtime and runtime.gpus):
         return f"TensorFlow does not work properly on the {report.device.upper()}."
@@ -171,6 +182,8 @@ def failure(report: Report) -> str:
 
 def headline(report: Report) -> str:
     """The verdict, and what it rests on."""
+    if report.kind == "train" and report.checks and report.checks[0].detail and not report.findings:
+        return f"{report.verdict.upper()}: {report.checks[0].detail}."
     if report.verdict == "failed":
         return f"FAILED: {failure(report)}"
     if report.kind == "doctor":
@@ -185,4 +198,8 @@ def headline(report: Report) -> str:
         return f"PASSED: {what}. The rest were left out."
     if report.device == "cpu":
         return "PASSED: verified the CPU only; no GPU was verified."
-    return "PASSED: TensorFlow works on the GPU."
+    if report.gpus_left_out:
+        others = ", ".join(map(str, report.gpus_left_out))
+        return f"PASSED: TensorFlow works on the chosen GPUs. Not checked: GPU {others}."
+    several = report.machine and report.machine.gpus[1:]
+    return f"PASSED: TensorFlow works on {'every' if several else 'the'} GPU."

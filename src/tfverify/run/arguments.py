@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -26,6 +27,27 @@ def seconds(least: float) -> Callable[[str], float]:
         return value
 
     return parse
+
+
+def duration(text: str) -> float:
+    found = re.fullmatch(r"\s*(\d{1,6}(?:\.\d+)?)\s*(s|m|min|h|)\s*", text.lower())
+    value = float(found[1]) * {"m": 60, "min": 60, "h": 3600}.get(found[2], 1) if found else 0
+    if value < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} must be 1s or more, such as 90s, 10m or 2h")
+    return value
+
+
+def count(text: str) -> int:
+    if not re.fullmatch(r"[1-9]\d{0,5}", text.strip()):
+        raise argparse.ArgumentTypeError(f"{text!r} must be a whole number of 1 or more")
+    return int(text)
+
+
+def gpu_names(text: str) -> tuple[str, ...]:
+    names = tuple(name.strip() for name in text.split(","))
+    if not all(re.fullmatch(r"[0-9]{1,4}|(?i:GPU|MIG)-[0-9a-fA-F-]+", name) for name in names):
+        raise argparse.ArgumentTypeError(f"{text!r} must be indices or UUIDs, such as 0,2")
+    return names
 
 
 def path_option(text: str) -> Path:
@@ -69,6 +91,25 @@ def add_expect(add: Callable[..., object]) -> None:
     )
 
 
+def add_cache(add: Callable[..., object]) -> None:
+    add(
+        "--cache",
+        metavar="DIR",
+        type=path_option,
+        help="where downloads are kept (default: $TFVERIFY_CACHE, or ~/.cache/tfverify)",
+    )
+
+
+def add_workload(add: Callable[..., object]) -> None:
+    add(
+        "--workload",
+        metavar="PATH",
+        type=path_option,
+        action="append",
+        help="time your own model too: a .keras file, a SavedModel or a .py file; may be repeated",
+    )
+
+
 def add_tolerance(add: Callable[..., object]) -> None:
     add(
         "--tolerance",
@@ -90,6 +131,10 @@ def add_time_limits(add: Callable[..., object]) -> None:
         default=TIME_BUDGET_S,
         help=f"extra sampling for each device while a verdict is open (default {TIME_BUDGET_S:g})",
     )
+    add_deadline(add)
+
+
+def add_deadline(add: Callable[..., object]) -> None:
     add(
         "--deadline",
         metavar="SECONDS",

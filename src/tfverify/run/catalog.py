@@ -1,10 +1,28 @@
-"""The benchmarks: what each one runs, and on which inputs."""
+"""The benchmarks: what each one runs, on which inputs, and at which size."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import functools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
-from tfverify.run import bundled
+from tfverify.errors import UsageError
+from tfverify.inputs import bundled, text
+from tfverify.inputs.own_model import OwnModel, read_own_model
+from tfverify.machine.facts import Gpu
+from tfverify.versions import numbers
+
+# The first capability and the first TensorFlow that have kernels for all that we run in a type.
+_NEEDS = {"float16": ("5.3", "2.4"), "bfloat16": ("8.0", "2.15")}
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """For a batch that fills a card: the device memory for each item, and the CPU's batch."""
+
+    item_mib: float
+    on_cpu: int
 
 
 @dataclass(frozen=True)
@@ -13,15 +31,41 @@ class Spec:
     # Raise it with any change to the work that a step does: older figures then stop comparing.
     version: int
     workload: str
+    # With a `sizing`, the largest.
     batch: int
-    inputs: Callable[[], dict[str, Any]]
+    inputs: Callable[[], dict[str, Any]] = dict
+    options: dict[str, Any] = field(default_factory=dict, hash=False)
     unit: str = "images"
+    # How many of `unit` there are in each item of the batch.
+    per_item: float = 1.0
     precision: str = "float32"
+    sizing: Sizing | None = None
     full: bool = False
 
     def arguments(self) -> dict[str, Any]:
         """For the worker's `timing.start`."""
-        return {"workload": self.workload, "batch": self.batch, **self.inputs()}
+        return {"workload": self.workload, "batch": self.batch, **self.options, **self.inputs()}
+
+    def sized(self, gpu: Gpu | None) -> "Spec":
+        """By the card's whole memory, not its free memory, so that like cards get like batches."""
+        if self.sizing is None:
+            return self
+        if gpu is None:
+            return replace(self, batch=self.sizing.on_cpu)
+        fitting = max(0.6 * (gpu.memory_mib or 2048) / self.sizing.item_mib, 1)
+        return replace(self, batch=min(self.batch, 2 ** int(math.log2(fitting))))
+
+    def halved(self) -> "Spec | None":
+        return replace(self, batch=self.batch // 2) if self.sizing and self.batch > 1 else None
+
+    def why_unsupported(self, gpu: Gpu | None, tensorflow: str) -> str:
+        dtype = self.options.get("dtype", "")
+        capability, release = _NEEDS.get(dtype, ("", ""))
+        if gpu and gpu.capability and numbers(gpu.capability) < numbers(capability):
+            return f"not supported: {dtype} needs capability {capability}"
+        if numbers(tensorflow) < numbers(release):
+            return f"not supported: {dtype} needs TensorFlow {release}"
+        return ""
 
 
 def _digits() -> dict[str, Any]:
@@ -29,12 +73,107 @@ def _digits() -> dict[str, Any]:
     return {"digits": digits, "labels": labels}
 
 
-def _photos() -> dict[str, Any]:
-    return {"photos": bundled.photos(), "expected": bundled.reference("inception-logits")}
+def _photos(model: str, size: int) -> dict[str, Any]:
+    expected = bundled.reference(f"{model}-logits")
+    return {"model": model, "photos": bundled.photos(size), "expected": expected}
 
+
+def _words() -> dict[str, Any]:
+    return {"words": text.generated().training, "vocabulary": text.VOCABULARY}
+
+
+def _variant(spec: Spec, dtype: str = "float32", xla: bool = False) -> Spec:
+    mixed = dtype != "float32"
+    return replace(
+        spec,
+        id=spec.id + (f"-mixed-{dtype}" if mixed else "") + ("-xla" if xla else ""),
+        options={"dtype": dtype, "xla": xla},
+        precision=f"mixed_{dtype}" if mixed else dtype,
+        full=True,
+    )
+
+
+def _kernels() -> Iterator[Spec]:
+    for op, item, weights, most, on_cpu in (
+        ("matmul", [4096], [4096, 4096], 16384, 128),
+        ("conv2d", [56, 56, 128], [3, 3, 128, 128], 256, 5),
+        ("depthwise-conv2d", [56, 56, 128], [3, 3, 128, 1], 256, 5),
+        ("conv3d", [8, 28, 28, 64], [3, 3, 3, 64, 64], 256, 2),
+    ):
+        for dtype in ("float32", "float16", "bfloat16"):
+            yield Spec(
+                f"{op}-{dtype}",
+                1,
+                "kernels",
+                most,
+                options={"op": op, "item": item, "weights": weights, "dtype": dtype},
+                unit="TFLOP",
+                per_item=2e-12 * math.prod(item[:-1]) * math.prod(weights),
+                precision=dtype,
+                # Two inputs, two outputs, and as much again for cuDNN's own layouts.
+                sizing=Sizing(8 * 4 * math.prod(item) / 2**20, on_cpu),
+                full=True,
+            )
+
+
+def _transfers() -> Iterator[Spec]:
+    for source, destination in (("host", "device"), ("device", "host"), ("device", "device")):
+        yield Spec(
+            f"copy-{source}-to-{destination}",
+            1,
+            "transfer",
+            256,
+            options={"source": source, "destination": destination},
+            unit="GB",
+            per_item=2**20 / 1e9,
+            precision="int64",
+            sizing=Sizing(8, 64),
+            full=True,
+        )
+
+
+_INCEPTION = functools.partial(_photos, "inception", 299)
+_MNIST = Spec("mnist-train-step", 1, "mnist", 64, _digits)
+_RESNET = Spec(
+    "resnet-50",
+    1,
+    "classifier",
+    512,
+    functools.partial(_photos, "resnet", 224),
+    sizing=Sizing(32, 4),
+)
 
 SPECS = (
-    Spec("mnist-train-step", 1, "mnist", 64, _digits),
-    Spec("inception-v3-batch-1", 1, "inception", 1, _photos),
-    Spec("inception-v3-batch-8", 1, "inception", 8, _photos),
+    _MNIST,
+    Spec("inception-v3-batch-1", 1, "classifier", 1, _INCEPTION),
+    Spec("inception-v3-batch-8", 1, "classifier", 8, _INCEPTION),
+    _variant(_MNIST, xla=True),
+    _variant(_MNIST, "float16"),
+    Spec(
+        "ptb-train-step", 1, "ptb", text.BATCH, _words, unit="words", per_item=text.STEPS, full=True
+    ),
+    _variant(_RESNET),
+    _variant(_RESNET, "float16"),
+    _variant(_RESNET, "bfloat16"),
+    _variant(_RESNET, "float16", xla=True),
+    *_kernels(),
+    *_transfers(),
 )
+
+
+def _spec_of(model: OwnModel) -> Spec:
+    """The model itself tells its batch, once it has been loaded."""
+    options = {"path": str(model.path), "kind": model.kind}
+    return Spec(
+        model.id, model.fingerprint, "own", 1, options=options, unit="items", precision="own"
+    )
+
+
+def read_specs(paths: list[Path] | None) -> tuple[Spec, ...]:
+    """Our benchmarks, and then those of --workload."""
+    specs = {spec.id: spec for spec in SPECS}
+    for path in paths or ():
+        spec = _spec_of(read_own_model(path))
+        if specs.setdefault(spec.id, spec) != spec:
+            raise UsageError(f"--workload {path}: another model is called {spec.id} too")
+    return tuple(specs.values())

@@ -1,5 +1,6 @@
 """Findings for checks that failed while they ran."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -12,6 +13,20 @@ from tfverify.run.survey import describe_failure
 from tfverify.run.worker import Target
 
 _MOST_EVIDENCE = 6
+
+
+def ran_out_of_memory(error: BaseException) -> bool:
+    """cuDNN's autotuner reports it as having found no algorithm."""
+    return (
+        isinstance(error, MemoryError)
+        or (isinstance(error, ChildRaised)
+        and (
+            error.kind in ("ResourceExhaustedError", "MemoryError")
+            or bool(
+                re.search(r"RESOURCE_EXHAUSTED|(?i:out of memory)|Dst tensor is not", error.message)
+            )
+        ))
+    )
 
 
 def _kind(error: BaseException, target: Target) -> tuple[str, str, str]:
@@ -28,7 +43,13 @@ def _kind(error: BaseException, target: Target) -> tuple[str, str, str]:
             f"TensorFlow crashed on {target}.",
             "Reinstall TensorFlow and its libraries. If it stays, look in `dmesg`.",
         )
-    if raised in ("ResourceExhaustedError", "MemoryError"):
+    if raised == "UnusableModel":
+        return (
+            "workload-unusable",
+            "The model given by --workload cannot be run.",
+            "Mend it, or give it as a Python file whose build() returns it with an input.",
+        )
+    if ran_out_of_memory(error):
         return (
             "out-of-memory",
             f"Memory ran out on {target}.",
@@ -42,7 +63,7 @@ def _kind(error: BaseException, target: Target) -> tuple[str, str, str]:
         return (
             "wrong-result",
             f"TensorFlow gives wrong results on {target}.",
-            "Do not trust this install. Try another driver or cuDNN; if it stays, suspect the card.",
+            "Do not trust this install. Try another driver or cuDNN; then suspect the card.",
         )
     if raised:
         return (
@@ -78,7 +99,7 @@ def finding_for(error: BaseException, check: str, target: Target) -> Finding:
         summary=summary,
         evidence=(f"{check}: {cause}", *evidence),
         fix=Fix(summary=fix),
-        gpu=target.gpu,
+        gpu=None if target.together else target.gpu,
     )
 
 

@@ -1,46 +1,61 @@
 """All that the checks of one run share: the facts, the findings, the workers and the timings."""
 
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 from tfverify.child.process import Children
-from tfverify.diagnosis.diagnose import diagnose
+from tfverify.diagnosis.diagnose import COMPUTE_NEEDS, diagnose, obstacle
 from tfverify.diagnosis.findings import Finding
 from tfverify.gate.samples import Benchmark
-from tfverify.machine.facts import Machine
+from tfverify.machine.facts import Gpu, Machine
 from tfverify.machine.gather import read_files, wants_gpu
+from tfverify.machine.selection import chosen
 from tfverify.report import baselines
-from tfverify.report.format import FORMAT, Comparison, Report, stamp
+from tfverify.report.format import Comparison, Report, new_report
 from tfverify.run.catalog import Spec
+from tfverify.run.load import Load, put_under_load
 from tfverify.run.settings import Settings
 from tfverify.run.survey import Survey
 from tfverify.run.timing import Timing, time_in_fresh_processes
 from tfverify.run.watcher import Watcher
 from tfverify.run.worker import Target, Worker
 
+_T = TypeVar("_T")
+
 
 class Lab:
     def __init__(self, settings: Settings, progress: Callable[[str], None]) -> None:
         self.settings = settings
+        self.progress = progress
         self.children = Children()
         self.machine = read_files(self.children, settings.python)
         self.wants_gpu = wants_gpu(settings.device, self.machine)
         self.findings: list[Finding] = []
         # The benchmarks that the selected checks ask for, on each device.
         self.plan: dict[Target, list[Spec]] = {}
-        self._progress = progress
+        # The devices on which each selected check runs, by the check's name.
+        self.wanted_on: dict[str, set[Target]] = {}
+        # The first compute check that each device has failed.
+        self.failed_compute: dict[int | None, str] = {}
+        # How many devices may work at the same time.
+        self.at_once = 1
         self._survey: Survey | None = None
         self._known = False
         self._worker: Worker | None = None
+        self._jobs: dict[tuple[str, Target], Future[Any]] = {}
         self._timings: dict[Target, list[Timing]] = {}
-
-    @property
-    def device(self) -> str:
-        return "gpu" if self.wants_gpu else "cpu"
 
     def adopt(self, machine: Machine) -> None:
         """Take the whole facts, from the survey or from the process that made it."""
         self.machine, self._known = machine, True
-        self.findings = diagnose(machine, self.settings.profile, self.wants_gpu)
+        findings = diagnose(machine, self.settings.profile, self.wants_gpu)
+        self.findings = [each for each in findings if each.gpu not in self._gpus_left_out()]
+
+    def _gpus_left_out(self) -> tuple[int, ...]:
+        kept = chosen(self.machine.gpus, self.settings.gpus)
+        return tuple(gpu.index for gpu in self.machine.gpus if gpu not in kept)
 
     def _begin_survey(self) -> Survey:
         if self._survey is None:
@@ -51,13 +66,14 @@ class Lab:
                 wants_gpu=self.wants_gpu,
                 profile=settings.profile,
                 deadline_s=settings.deadline_s,
+                only=settings.gpus,
             )
             self.machine = self._survey.machine
         return self._survey
 
     def complete_survey(self) -> None:
         if not self._known:
-            self._progress(f"checking TensorFlow in {self.settings.python}")
+            self.progress(f"checking TensorFlow in {self.settings.python}")
             self.adopt(self._begin_survey().complete())
 
     def targets(self) -> list[Target]:
@@ -66,23 +82,32 @@ class Lab:
             self._begin_survey()
         if not self.wants_gpu:
             return [Target(None)]
-        count = max(len(self.machine.gpus), 1)
-        return [Target(index, count) for index in range(count)]
+        gpus = self.machine.gpus
+        return [Target(g.index, len(gpus)) for g in chosen(gpus, self.settings.gpus)] or [Target(0)]
+
+    def gpu(self, target: Target) -> Gpu | None:
+        return None if target.gpu is None else self.machine.gpus[target.gpu]
+
+    def is_ignored(self, gpu: int | None) -> bool:
+        return any(each.id == "gpu-ignored" and each.concerns(gpu) for each in self.findings)
+
+    def computes(self, target: Target) -> bool:
+        return not (
+            target.gpu in self.failed_compute
+            or self.is_ignored(target.gpu)
+            or obstacle(self.findings, COMPUTE_NEEDS, target.gpu)
+        )
+
+    def _new_worker(self, target: Target, **options: Any) -> Worker:
+        settings = self.settings
+        return Worker(self.children, settings.python, target, settings.deadline_s, **options)
 
     def worker(self, target: Target) -> Worker:
         """The worker for checks of values. Only one is alive at a time."""
         if self._worker is None or self._worker.target != target:
             imported = self._survey.hand_over(target) if self._survey else None
             self.release_devices()
-            settings = self.settings
-            self._worker = Worker(
-                self.children,
-                settings.python,
-                target,
-                settings.deadline_s,
-                exact=True,
-                imported=imported,
-            )
+            self._worker = self._new_worker(target, exact=True, imported=imported)
         return self._worker
 
     def release_devices(self) -> None:
@@ -92,16 +117,53 @@ class Lab:
             self._survey.hand_over(None)
         self._worker = None
 
+    def _alone(self, name: str, target: Target, job: Callable[[Target], _T]) -> _T:
+        """Do a job that needs its device to itself, once. Under -n, other cards do theirs too."""
+        if (name, target) not in self._jobs:
+            self.release_devices()
+            others = self.wanted_on.get(name, set()) if self.at_once > 1 else set()
+            ready = [t for t in self.targets() if t == target or (t in others and self.computes(t))]
+            # The MIG slices of a card share its link and its power.
+            buses = {t: gpu.pci_id or t if (gpu := self.gpu(t)) else t for t in ready}
+            locks = {bus: threading.Lock() for bus in buses.values()}
+
+            def in_turn(each: Target) -> _T:
+                with locks[buses[each]]:
+                    return job(each)
+
+            pool = ThreadPoolExecutor(self.at_once)
+            try:
+                self._jobs |= {(name, each): pool.submit(in_turn, each) for each in ready}
+                for each in ready:
+                    self._jobs[name, each].exception()
+            finally:
+                # After Ctrl-C the threads end when their children are killed.
+                pool.shutdown(wait=False, cancel_futures=True)
+        result: _T = self._jobs[name, target].result()
+        return result
+
+    def load(self, name: str, target: Target, seconds: float) -> Load:
+        def job(each: Target) -> Load:
+            watcher = Watcher(self.children, self.gpu(each))
+            with watcher, self._new_worker(each, exact=True) as worker:
+                return put_under_load(worker, watcher, seconds, self.progress)
+
+        return self._alone(name, target, job)
+
+    def why_unsupported(self, target: Target, spec: Spec) -> str:
+        return spec.why_unsupported(self.gpu(target), self.machine.tensorflow_version)
+
     def timing(self, target: Target, spec: Spec) -> Timing:
         """The first call for a device times all of its benchmarks."""
-        if target not in self._timings:
-            self.release_devices()
-            self._time(target)
-        return next(timing for timing in self._timings[target] if timing.spec.id == spec.id)
+        self.wanted_on["timing"] = set(self.plan)
+        timings = self._alone("timing", target, self._time)
+        return next(timing for timing in timings if timing.spec.id == spec.id)
 
-    def _time(self, target: Target) -> None:
-        settings = self.settings
-        timings = [Timing(spec, target.gpu) for spec in self.plan[target]]
+    def _time(self, target: Target) -> list[Timing]:
+        settings, gpu = self.settings, self.gpu(target)
+        specs = [spec for spec in self.plan[target] if not self.why_unsupported(target, spec)]
+        # Users' models come last, as they may change TensorFlow's settings.
+        timings = [Timing(spec, gpu) for spec in sorted(specs, key=lambda s: s.workload == "own")]
 
         def still_open() -> bool:
             comparison = self._compare([timing.benchmark() for timing in timings])
@@ -109,45 +171,42 @@ class Lab:
             deciding = settings.gated or not settings.record
             return deciding and "inconclusive" in outcomes and "slower" not in outcomes
 
-        def fresh_worker() -> Worker:
-            return Worker(self.children, settings.python, target, settings.deadline_s, exact=False)
-
-        watcher = Watcher(
-            self.children, None if target.gpu is None else self.machine.gpus[target.gpu]
-        )
-        try:
+        with Watcher(self.children, gpu) as watcher:
             time_in_fresh_processes(
-                timings, fresh_worker, watcher, still_open, settings.budget_s, self._progress
+                timings,
+                lambda: self._new_worker(target, exact=False),
+                watcher,
+                still_open,
+                settings.budget_s,
+                self.progress,
             )
-        finally:
-            watcher.close()
         self._timings[target] = timings
+        return timings
 
     def benchmarks(self) -> list[Benchmark]:
-        timings = (timing for each in self._timings.values() for timing in each)
+        targets = sorted(self._timings, key=lambda target: target.gpu or 0)
+        timings = (timing for target in targets for timing in self._timings[target])
         return [timing.benchmark() for timing in timings if timing.error is None]
 
     def draft(self, benchmarks: list[Benchmark], left_out: tuple[str, ...] = ()) -> Report:
         """A report with the facts and figures, and as yet no checks."""
-        return Report(
-            format=FORMAT,
-            verdict="failed",
-            device="gpu" if self.wants_gpu else "cpu",
-            checks=(),
-            findings=(),
+        return new_report(
+            self.wants_gpu,
+            machine=self.machine,
             benchmarks=tuple(benchmarks),
             level=self.settings.level,
             left_out=left_out,
+            gpus_left_out=self._gpus_left_out(),
             profile=self.settings.profile,
-            machine=self.machine,
-            **stamp(),
         )
+
+    def baseline(self) -> baselines.Baseline | None:
+        return baselines.for_hardware(self.settings.baselines, self.draft([]))
 
     def _compare(
         self, benchmarks: list[Benchmark], left_out: tuple[str, ...] = ()
     ) -> Comparison | None:
-        settings = self.settings
-        baseline = baselines.for_hardware(settings.baselines, self.device, self.machine)
+        settings, baseline = self.settings, self.baseline()
         if baseline is None and settings.gated:
             baseline = settings.baselines[-1]  # which the comparison refuses, naming both
         if baseline is None or not (benchmarks or settings.gated):
@@ -160,7 +219,7 @@ class Lab:
         return self._compare(self.benchmarks(), left_out)
 
     def fails_the_run(self, verdict: str) -> bool:
-        """A gate needs proof of speed. Any other run fails only on a proven slowdown."""
+        """A gate needs proof of speed. Any other run fails only on proof of the opposite."""
         if self.settings.gated:
             return verdict != "passed"
-        return verdict == "slower" and not self.settings.record
+        return verdict in ("slower", "failed") and not self.settings.record

@@ -13,7 +13,13 @@ def add_options(add: Callable[..., object]) -> None:
         "--level",
         choices=LEVELS,
         default="standard",
-        help="install: no workloads; standard (default): plus MNIST and Inception; full: everything",
+        help="install: no workloads; standard (default): plus MNIST and Inception; full: all",
+    )
+    add(
+        "--gpu",
+        metavar="LIST",
+        type=arguments.gpu_names,
+        help="check only these of the visible GPUs, by index or UUID, as in 0,2",
     )
     arguments.add_python(add)
     arguments.add_expect(add)
@@ -37,3 +43,17 @@ def add_options(add: Callable[..., object]) -> None:
     )
     arguments.add_tolerance(add)
     arguments.add_time_limits(add)
+    arguments.add_workload(add)
+    add(
+        "--soak",
+        metavar="DURATION",
+        type=arguments.duration,
+        help="keep each device under load for this long, as in 10m; fails on a changed value or a sag",
+    )
+    add(
+        "--libtensorflow",
+        metavar="PATH",
+        type=path_option,
+        help="check the C API of this library (--level full checks the wheel's)",
+    )
+    arguments.add_cache(add)

@@ -11,11 +11,13 @@ from tfverify.diagnosis.profile import Profile
 from tfverify.errors import UsageError
 from tfverify.files import check_writable
 from tfverify.gate.tolerances import Tolerances, parse_tolerances
+from tfverify.inputs.cache import cache_folder
 from tfverify.machine.environment import find_python
 from tfverify.report import baselines
 from tfverify.report.baselines import Baseline
 from tfverify.report.redaction import REDACTED
 from tfverify.run.arguments import read_profile
+from tfverify.run.catalog import Spec, read_specs
 
 LEVELS = ("install", "standard", "full")
 
@@ -44,6 +46,15 @@ class Settings:
     tolerances: Tolerances
     deadline_s: float
     budget_s: float
+    specs: tuple[Spec, ...]
+    gpus: tuple[str, ...]
+    soak_s: float | None
+    libtensorflow: Path | None
+    cache: Path
+
+    @property
+    def has_own_models(self) -> bool:
+        return any(spec.workload == "own" for spec in self.specs)
 
 
 def _baselines(options: argparse.Namespace) -> list[Baseline]:
@@ -56,12 +67,27 @@ def _baselines(options: argparse.Namespace) -> list[Baseline]:
     return found
 
 
-def read_settings(options: argparse.Namespace, benchmark_ids: list[str]) -> Settings:
-    if options.level == "install" and (options.record_baseline or options.baseline):
-        flag = "--record-baseline" if options.record_baseline else "--baseline"
-        raise UsageError(f"{flag} needs timings, and --level install takes none")
+def _libtensorflow(path: Path | None) -> Path | None:
+    if path is None or path.is_file():
+        return path and path.absolute()
+    patterns = ("libtensorflow.so*", "libtensorflow_cc.so*", "tensorflow.dll")
+    found = (each for inside in (path, path / "lib") for p in patterns for each in inside.glob(p))
+    if library := next(found, None):
+        return library.absolute()
+    cause = "this folder has no libtensorflow.so" if path.is_dir() else "no such file or folder"
+    raise UsageError(f"--libtensorflow {path}: {cause}")
+
+
+def read_settings(options: argparse.Namespace) -> Settings:
+    for name in ("record_baseline", "baseline", "workload"):
+        if options.level == "install" and getattr(options, name):
+            flag = name.replace("_", "-")
+            raise UsageError(f"--{flag} needs timings, and --level install takes none")
+    if options.gpu and options.device == "cpu":
+        raise UsageError("--gpu chooses GPUs, and --device cpu uses none")
+    specs = read_specs(options.workload)
     settings = Settings(
-        device=options.device,
+        device="gpu" if options.gpu else options.device,
         level=options.level,
         python=find_python(options.python),
         profile=read_profile(options.expect),
@@ -70,14 +96,18 @@ def read_settings(options: argparse.Namespace, benchmark_ids: list[str]) -> Sett
         record=options.record_baseline,
         gated=options.baseline is not None,
         baselines=_baselines(options),
-        tolerances=parse_tolerances(options.tolerance or [], benchmark_ids),
+        tolerances=parse_tolerances(options.tolerance or [], [spec.id for spec in specs]),
         deadline_s=options.deadline,
         budget_s=options.time_budget,
+        specs=specs,
+        gpus=options.gpu or (),
+        soak_s=options.soak,
+        libtensorflow=_libtensorflow(options.libtensorflow),
+        cache=cache_folder(options.cache),
     )
     report = settings.report or new_report_path(settings.redact)
-    inputs = [Path(each.name) for each in settings.baselines] + (
-        [options.expect] if options.expect else []
-    )
+    given = (options.expect, options.libtensorflow, *(options.workload or ()))
+    inputs = [*(Path(each.name) for each in settings.baselines), *filter(None, given)]
     if report.resolve() in map(Path.resolve, inputs):
         raise UsageError(f"--report {report}: would overwrite an input of this run")
     check_writable(report)

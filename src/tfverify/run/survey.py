@@ -1,5 +1,7 @@
 """Gathers a machine's facts, TensorFlow's own view included."""
 
+from collections.abc import Sequence
+
 from msgspec import convert
 from msgspec.structs import replace
 
@@ -39,6 +41,7 @@ class Survey:
         deadline_s: float = DEADLINE_S,
         imports: bool = True,
         kernels: bool = True,
+        only: Sequence[str] = (),
     ) -> None:
         self.machine = machine
         # Has imported TensorFlow and touched no device, so it can go on as the first worker.
@@ -56,7 +59,12 @@ class Survey:
         if wants_gpu or (profile and (profile.describes_gpus or profile.driver)):
             deadline_s = min(deadline_s, DRIVER_DEADLINE_S)
             self.machine = probe(
-                children, machine, deadline_s, libraries=wants_gpu, kernels=wants_gpu and kernels
+                children,
+                machine,
+                deadline_s,
+                libraries=wants_gpu,
+                kernels=wants_gpu and kernels,
+                only=only,
             )
 
     def complete(self) -> Machine:
@@ -70,7 +78,7 @@ class Survey:
         return self.machine
 
     def hand_over(self, target: Target | None) -> Child | None:
-        """The process that imported TensorFlow, if it can serve `target`. Otherwise it is closed."""
+        """The process that imported TensorFlow, if it can serve `target`. If not, it is closed."""
         child, self._imported = self._imported, None
         if child and not (target and target.among == 1):
             child.close()
@@ -144,7 +152,7 @@ class Survey:
             ops = dict.fromkeys(
                 each.trial for each in findings if each.trial and each.concerns(gpu.index)
             )
-            if not ops or obstacle(certain, COMPUTE_NEEDS, gpu.index):
+            if not ops or gpu.context_error is None or obstacle(certain, COMPUTE_NEEDS, gpu.index):
                 continue
             target = Target(gpu.index, len(machine.gpus))
             with Worker(

@@ -4,9 +4,12 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from tfverify.child.process import ChildError
+from tfverify.child.process import ChildError, ChildRaised
+from tfverify.gate.outputs import Outputs, difference
 from tfverify.gate.samples import Benchmark
+from tfverify.machine.facts import Gpu
 from tfverify.run.catalog import Spec
+from tfverify.run.failures import ran_out_of_memory
 from tfverify.run.watcher import Reading, Watcher, conditions
 from tfverify.run.worker import Worker
 
@@ -20,32 +23,57 @@ class Timing:
     """One benchmark's figures so far, or the error that ended them."""
 
     spec: Spec
-    gpu: int | None
+    gpu: Gpu | None
     samples: list[tuple[float, ...]] = field(default_factory=list)
     first_call_s: list[float] = field(default_factory=list)
     peak_memory_mib: list[float] = field(default_factory=list)
     readings: list[Reading] = field(default_factory=list)
+    outputs: Outputs = ()
+    own_batch: int | None = None
+    # The batch that the card's size called for, where memory ran out at it.
+    shrunk_from: int | None = None
     error: ChildError | None = None
+
+    def __post_init__(self) -> None:
+        self.spec = self.spec.sized(self.gpu)
 
     def add(self, worker: Worker, first_call_s: float, samples: Sequence[float]) -> None:
         """Keep a process's figures, once its last output has been found right."""
-        peak = worker.run("timing.finish")["peak_memory_mib"]
+        fields = worker.run("timing.finish")
+        outputs = tuple(map(tuple, fields.get("outputs", ())))
+        if self.samples and (differs := difference(self.outputs, outputs)):
+            why = f"two processes disagree, so seed the model and its input: {differs}"
+            worker.last_error = ChildRaised("WrongResult", why, "", "")
+            raise worker.last_error
+        self.outputs, self.own_batch = self.outputs or outputs, fields.get("batch")
         self.samples.append(tuple(float(f"{sample:.6g}") for sample in samples))
         self.first_call_s.append(round(first_call_s, 6))
-        self.peak_memory_mib += [round(peak, 3)] if peak else []
+        if peak := fields["peak_memory_mib"]:
+            self.peak_memory_mib.append(max(round(peak, 3), 0.001))
+
+    def shrink(self) -> bool:
+        """Start again with half the batch, if this benchmark's batch may change."""
+        smaller = self.spec.halved()
+        if smaller:
+            self.shrunk_from, self.spec = self.shrunk_from or self.spec.batch, smaller
+            self.samples, self.first_call_s, self.peak_memory_mib, self.readings = [], [], [], []
+        return smaller is not None
 
     def benchmark(self) -> Benchmark:
         return Benchmark(
             id=self.spec.id,
             workload_version=self.spec.version,
-            gpu=self.gpu,
-            batch=self.spec.batch,
+            gpu=self.gpu.index if self.gpu else None,
+            gpu_uuid=self.gpu.uuid if self.gpu else "",
+            batch=self.own_batch or self.spec.batch,
             precision=self.spec.precision,
             unit=self.spec.unit,
+            per_item=self.spec.per_item,
             samples=tuple(self.samples),
             first_call_s=tuple(self.first_call_s),
             peak_memory_mib=tuple(self.peak_memory_mib),
             conditions=conditions(self.readings),
+            outputs=self.outputs,
         )
 
 
@@ -58,6 +86,15 @@ def _time_once(worker: Worker, watcher: Watcher, timing: Timing) -> None:
         samples.append(worker.run("timing.sample"))
     timing.readings += watcher.take(own=(worker.pid,))
     timing.add(worker, first_call_s, samples)
+
+
+def _time_what_fits(worker: Worker, watcher: Watcher, timing: Timing) -> None:
+    while timing.error is None:
+        try:
+            return _time_once(worker, watcher, timing)
+        except ChildError as error:
+            if not (ran_out_of_memory(error) and timing.shrink()):
+                timing.error = error
 
 
 def time_in_fresh_processes(
@@ -74,15 +111,12 @@ def time_in_fresh_processes(
         with fresh_worker() as worker:
             progress(f"timing on {worker.target}: {news}")
             for timing in timings:
-                try:
-                    if timing.error is None:
-                        _time_once(worker, watcher, timing)
-                except ChildError as error:
-                    timing.error = error
+                _time_what_fits(worker, watcher, timing)
 
-    for number in range(1, PROCESSES + 1):
-        if any(timing.error is None for timing in timings):
-            one_process(f"process {number} of {PROCESSES}")
+    while counts := [len(timing.samples) for timing in timings if timing.error is None]:
+        if min(counts) >= PROCESSES:
+            break
+        one_process(f"process {min(counts) + 1} of {PROCESSES}")
     end = time.monotonic() + budget_s
     while (
         (left := end - time.monotonic()) > 0 and not any(t.error for t in timings) and still_open()

@@ -43,7 +43,10 @@ class Watcher:
             reading["users"] = [user for user in others if user not in ours]
         return readings
 
-    def close(self) -> None:
+    def __enter__(self) -> "Watcher":
+        return self
+
+    def __exit__(self, *_: object) -> None:
         if self._child:
             self._child.close()
 
@@ -67,7 +70,7 @@ def conditions(readings: list[Reading]) -> Conditions | None:
         memory_clock_mhz=typical("memory_clock_mhz"),
         hottest_celsius=max(known("celsius"), default=None),
         throttle_reasons=tuple(
-            dict.fromkeys(name for reading in readings for name in reading["throttles"])
+            dict.fromkeys(name for reading in readings for name in reading["throttles"] or ())
         ),
         other_users=tuple(dict.fromkeys(users)),
     )

@@ -11,29 +11,39 @@ DEADLINE_S = 300.0
 
 @dataclass(frozen=True)
 class Target:
-    """A device to compute on: a GPU by CUDA's index, or the CPU."""
+    """A device to compute on: a GPU by CUDA's index, or the CPU.
+
+    For work across devices, `together` has them all: GPUs, or logical devices of the CPU.
+    """
 
     gpu: int | None
     among: int = 1
+    together: tuple[int, ...] = ()
 
     @property
     def id(self) -> str:
         return "cpu" if self.gpu is None else f"gpu{self.gpu}"
 
     def __str__(self) -> str:
+        if self.together and self.gpu is not None:
+            return f"GPUs {', '.join(map(str, self.together))}"
         return "the CPU" if self.gpu is None else f"GPU {self.gpu}"
 
     def variables(self) -> dict[str, str]:
-        """Leaves this device as the only one that a child sees."""
+        """Hides every other GPU from a child."""
         if self.gpu is None:
             return {"CUDA_VISIBLE_DEVICES": "-1"}
         if self.among == 1:
             return {}
         # CUDA numbers the cards in the order of the caller's own list, which may hold UUIDs.
         listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-        return {
-            "CUDA_VISIBLE_DEVICES": listed.split(",")[self.gpu].strip() if listed else str(self.gpu)
-        }
+        indices = self.together or (self.gpu,)
+        names = [listed.split(",")[each].strip() if listed else str(each) for each in indices]
+        return {"CUDA_VISIBLE_DEVICES": ",".join(names)}
+
+    @property
+    def kind(self) -> str:
+        return "CPU" if self.gpu is None else "GPU"
 
 
 class Worker:
@@ -82,8 +92,8 @@ class Worker:
             if self._importing:
                 self._importing = False
                 child.receive(self._deadline_s)
-            kind = "CPU" if self.target.gpu is None else "GPU"
-            child.call(self._deadline_s, "worker.placement.use", kind, self._exact)
+            choice = (self.target.kind, self._exact, len(self.target.together) or 1)
+            child.call(self._deadline_s, "worker.placement.use", *choice)
         except BaseException:
             child.close()
             raise

@@ -9,23 +9,25 @@ import tensorflow as tf
 
 HOST = "/device:CPU:0"
 
-_device = HOST
+_devices = [HOST]
 
 
 class WrongResult(Exception):
     """The device gave an answer, and it is not the right one."""
 
 
-def use(kind: str, exact: bool) -> None:
-    """Choose "GPU" or "CPU". A child sees at most one GPU. `exact` turns TF32 off."""
-    global _device
-    _device = f"/device:{kind}:0"
+def use(kind: str, exact: bool, count: int = 1) -> None:
+    """Choose "GPU" or "CPU"; a child sees only the GPUs that it is for. `exact` turns TF32 off."""
+    _devices[:] = [f"/device:{kind}:{index}" for index in range(count)]
+    found = tf.config.list_physical_devices(kind)
     if kind == "GPU":
-        gpus = tf.config.list_physical_devices("GPU")
-        if not gpus:
-            raise RuntimeError("TensorFlow lists no GPU")
-        for gpu in gpus:
+        if len(found) < count:
+            raise RuntimeError(f"TensorFlow lists {len(found)} of {count} GPUs")
+        for gpu in found:
             tf.config.experimental.set_memory_growth(gpu, True)
+    elif count > 1:
+        logical = [tf.config.LogicalDeviceConfiguration()] * count
+        tf.config.set_logical_device_configuration(found[0], logical)
     # With soft placement on, an op that the GPU cannot run moves to the CPU in silence.
     tf.config.set_soft_device_placement(False)
     if exact:
@@ -33,24 +35,42 @@ def use(kind: str, exact: bool) -> None:
 
 
 def name() -> str:
-    return _device
+    return _devices[0]
+
+
+def names() -> list[str]:
+    return list(_devices)
 
 
 def scope() -> Any:
     """Put this around the call: XLA ignores a scope inside the function."""
-    return tf.device(_device)
+    return tf.device(name())
 
 
-def put(array: Any) -> Any:
+def put(array: Any, dtype: str | None = None) -> Any:
+    with tf.device(HOST):
+        tensor = tf.cast(tf.constant(array), dtype) if dtype else tf.constant(array)
     with scope():
-        return tf.identity(tf.constant(array))
+        return tf.identity(tensor)
 
 
-def fetch(tensor: Any) -> Any:
+def fetch(tensor: Any, device: str = "") -> Any:
     """Wait for a result and copy it back. `.device` only repeats what was asked for."""
-    if not tensor.backing_device.endswith(_device):
-        raise WrongResult(f"the result is on {tensor.backing_device}, not on {_device}")
+    device = device or name()
+    if not tensor.backing_device.endswith(device):
+        raise WrongResult(f"the result is on {tensor.backing_device}, not on {device}")
     return np.asarray(tensor.numpy())
+
+
+def with_glimpse(tensor: Any) -> tuple[Any, Any]:
+    """A large result, and its first value, by which to wait for it without copying all of it."""
+    return tensor, tf.cast(tf.reshape(tensor, [-1])[:1], tf.float32)
+
+
+def expect_close(what: str, got: Any, expected: Any, tolerance: float) -> None:
+    error = np.abs(got - expected).max() / np.abs(expected).max()
+    if not error <= tolerance:
+        raise WrongResult(f"{what} are off by {error:.2g} of the largest; allowed: {tolerance:g}")
 
 
 def compiled(function: Any, xla: bool = False) -> Any:

@@ -60,8 +60,8 @@ class Stopwatch:
             self._steps = math.ceil(self._steps * min(100, 1.2 * SAMPLE_S / max(elapsed, 1e-9)))
         return elapsed / self._steps
 
-    def check(self) -> None:
-        self._workload.check(self._done - 1, self.output)
+    def check(self) -> dict[str, Any]:
+        return self._workload.check(self._done - 1, self.output) or {}
 
 
 _stopwatch: Stopwatch | None = None
@@ -93,6 +93,6 @@ def finish() -> dict[str, Any]:
     assert _stopwatch
     memory = _memory()
     with placement.scope():
-        _stopwatch.check()
+        fields = _stopwatch.check()
     peak = memory["peak"] - _memory_before["current"] if memory and _memory_before else 0
-    return {"peak_memory_mib": peak / 2**20 if peak > 0 else None}
+    return {"peak_memory_mib": peak / 2**20 if peak > 0 else None, **fields}

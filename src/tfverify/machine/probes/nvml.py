@@ -45,6 +45,35 @@ def _mig_slices(handle: Any) -> int:
     return count
 
 
+def _ecc_errors(handle: Any, kind: int) -> int | None:
+    since_loading = pynvml.NVML_VOLATILE_ECC
+    return unless_refused(lambda: pynvml.nvmlDeviceGetTotalEccErrors(handle, kind, since_loading))
+
+
+def _remapped_rows(handle: Any) -> dict[str, Any]:
+    corrected, uncorrected, pending, failed = pynvml.nvmlDeviceGetRemappedRows(handle)
+    state = {"repair_pending": bool(pending), "repair_failed": bool(failed)}
+    return {"repairs": corrected + uncorrected, **state}
+
+
+def _retired_pages(handle: Any) -> dict[str, Any]:
+    causes = range(pynvml.NVML_PAGE_RETIREMENT_CAUSE_COUNT)
+    return {
+        "repairs": sum(len(pynvml.nvmlDeviceGetRetiredPages(handle, cause)) for cause in causes),
+        "repair_pending": bool(pynvml.nvmlDeviceGetRetiredPagesPendingStatus(handle)),
+    }
+
+
+def _health(handle: Any) -> dict[str, Any]:
+    repairs = unless_refused(lambda: _remapped_rows(handle))
+    return {
+        "ecc_corrected": _ecc_errors(handle, pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED),
+        "ecc_uncorrected": _ecc_errors(handle, pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED),
+        "most_link_width": unless_refused(lambda: pynvml.nvmlDeviceGetMaxPcieLinkWidth(handle)),
+        **(repairs or unless_refused(lambda: _retired_pages(handle)) or {}),
+    }
+
+
 def _describe(handle: Any) -> dict[str, Any]:
     memory = unless_refused(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle))
     mig = unless_refused(lambda: bool(pynvml.nvmlDeviceGetMigMode(handle)[0]))
@@ -60,6 +89,7 @@ def _describe(handle: Any) -> dict[str, Any]:
         "mig": mig,
         "mig_slices": unless_refused(lambda: _mig_slices(handle)) if mig else None,
         "users": users(handle),
+        **_health(handle),
     }
 
 

@@ -36,7 +36,8 @@ def _read() -> dict[str, Any]:
         "clock_mhz": ask("nvmlDeviceGetClockInfo", pynvml.NVML_CLOCK_SM),
         "memory_clock_mhz": ask("nvmlDeviceGetClockInfo", pynvml.NVML_CLOCK_MEM),
         "celsius": ask("nvmlDeviceGetTemperature", pynvml.NVML_TEMPERATURE_GPU),
-        "throttles": [name for bit, name in _THROTTLES.items() if (bits or 0) & bit],
+        "throttles": None if bits is None else [n for bit, n in _THROTTLES.items() if bits & bit],
+        "link_width": ask("nvmlDeviceGetCurrPcieLinkWidth"),
         "users": users(_card),
     }
 

@@ -7,7 +7,10 @@ from typing import Any, Protocol
 
 class Workload(Protocol):
     def step(self, index: int) -> Any:
-        """Queue one step on the device, on inputs that vary with `index`; return its output."""
+        """Queue one step on the device, on inputs that vary with `index`; return a small output."""
 
-    def check(self, index: int, output: Any) -> None:
-        """Raise WrongResult unless `output`, the latest step's, is right."""
+    def check(self, index: int, output: Any) -> dict[str, Any] | None:
+        """Raise WrongResult unless `output`, the latest step's, is right.
+
+        It may give fields of the benchmark that only the workload knows.
+        """

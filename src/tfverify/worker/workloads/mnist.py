@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from tfverify.worker import placement
 _SHAPES = ((5, 5, 1, 32), (5, 5, 32, 64), (7 * 7 * 64, 512), (512, 10))
 _RATE, _DECAY, _MOMENTUM, _L2, _SEED = 0.01, 0.95, 0.9, 5e-4, 66478
 _EVALUATION_BATCH = 250
+# Keeps small gradients from vanishing in float16.
+_LOSS_SCALE = 128.0
 
 
 def _truncated_normal(random: np.random.RandomState, shape: tuple[int, ...]) -> Any:
@@ -36,7 +39,8 @@ def scaled(digits: Any) -> Any:
 
 
 class Training:
-    def __init__(self, digits: Any, labels: Any, batch: int) -> None:
+    def __init__(self, digits: Any, labels: Any, batch: int, dtype: str, xla: bool) -> None:
+        self._dtype, self._digits, self._labels, self._batch = dtype, digits, labels, batch
         tf.random.set_seed(_SEED)
         # One-hot floats, because int32 labels would stay in host memory.
         images, targets = scaled(digits), np.eye(10, dtype=np.float32)[labels]
@@ -48,27 +52,31 @@ class Training:
             initial = initial_weights()
             self._weights = [tf.Variable(weight) for weight in initial]
             self._velocities = [tf.Variable(np.zeros_like(weight)) for weight in initial]
-        self._train = placement.compiled(self._update)
+        self._train = placement.compiled(self._update, xla)
         self._predict = placement.compiled(lambda images: self._logits(images, training=False))
         self._rate: Any = None
         self._first_loss: Any = None
 
     def _logits(self, x: Any, training: bool) -> Any:
-        w = self._weights
+        x, *w = (tf.cast(each, self._dtype) for each in (x, *self._weights))
         for kernel, bias in (w[0:2], w[2:4]):
             x = tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, kernel, 1, "SAME"), bias))
             x = tf.nn.max_pool2d(x, 2, 2, "SAME")
         x = tf.nn.relu(tf.nn.bias_add(tf.matmul(tf.reshape(x, [x.shape[0], -1]), w[4]), w[5]))
         if training:
             x = tf.nn.dropout(x, 0.5, seed=_SEED)
-        return tf.nn.bias_add(tf.matmul(x, w[6]), w[7])
+        return tf.cast(tf.nn.bias_add(tf.matmul(x, w[6]), w[7]), tf.float32)
 
     def _update(self, images: Any, targets: Any, rate: Any) -> Any:
         with tf.GradientTape() as tape:
             logits = self._logits(images, training=True)
             loss = tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(targets, logits))
             loss += _L2 * tf.add_n([tf.nn.l2_loss(weight) for weight in self._weights[4:]])
-        gradients = tape.gradient(loss, self._weights)
+        if self._dtype == "float16":
+            gradients = tape.gradient(loss, self._weights, tf.constant(_LOSS_SCALE))
+            gradients = [gradient / _LOSS_SCALE for gradient in gradients]
+        else:
+            gradients = tape.gradient(loss, self._weights)
         for weight, velocity, gradient in zip(self._weights, self._velocities, gradients):
             tf.raw_ops.ResourceApplyMomentum(
                 var=weight.handle, accum=velocity.handle, lr=rate, grad=gradient, momentum=_MOMENTUM
@@ -106,15 +114,22 @@ class Training:
         logits = [placement.fetch(self._predict(placement.put(chunk))) for chunk in chunks]
         return float(np.mean(np.concatenate(logits).argmax(axis=1) != labels))
 
+    def advance(self, start: int, steps: int) -> dict[str, float]:
+        """Train on, and describe the last step."""
+        began = time.perf_counter()
+        for index in range(start, start + steps):
+            loss = self.step(index)
+        loss = float(placement.fetch(loss))
+        seconds = time.perf_counter() - began
+        if not 0 < loss < 1e6:
+            raise placement.WrongResult(f"the loss is {loss:.3g} at step {index}")
+        first = index % len(self._batches) * self._batch
+        last = slice(first, first + self._batch)
+        error = self.error(self._digits[last], self._labels[last])
+        return {"loss": loss, "seconds": seconds, "rate": self.rate(index), "error": error}
 
-def build(batch: int, digits: Any, labels: Any) -> Training:
-    return Training(digits, labels, batch)
 
-
-def learn(training: list[Any], held_out: list[Any], steps: int) -> float:
-    """Train for `steps` batches of 64, and give the error on the held-out digits."""
-    with placement.scope():
-        model = Training(training[0], training[1], batch=64)
-        for index in range(steps):
-            model.step(index)
-        return model.error(held_out[0], held_out[1])
+def build(
+    batch: int, digits: Any, labels: Any, dtype: str = "float32", xla: bool = False
+) -> Training:
+    return Training(digits, labels, batch, dtype, xla)

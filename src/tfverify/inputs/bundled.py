@@ -25,13 +25,20 @@ def digits() -> tuple[Labelled, Labelled]:
 
 
 @functools.cache
-def photos() -> NDArray[np.uint8]:
-    """The photos at 299 x 299. They are PNGs, so every decoder gives the same pixels."""
+def photos(size: int = 299) -> NDArray[np.uint8]:
+    """The photos' centres. They are PNGs and are not resized, so the pixels never vary."""
     pixels = []
     for name in PHOTOS:
         with (_DATA / "photos" / f"{name}.png").open("rb") as file:
             pixels.append(np.asarray(Image.open(file)))
-    return np.stack(pixels)
+    middle = slice((299 - size) // 2, (299 + size) // 2)
+    return np.stack(pixels)[:, middle, middle]
+
+
+@functools.cache
+def labels() -> list[str]:
+    """ImageNet's classes, in the order of the logits."""
+    return (_DATA / "imagenet-labels.txt").read_text().splitlines()
 
 
 def reference(name: str) -> Any:

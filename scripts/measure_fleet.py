@@ -1,0 +1,109 @@
+"""Error rates in simulated fleets of 200 nodes, and what comparing thousands of reports costs."""
+
+import argparse
+import contextlib
+import io
+import json
+import random
+import statistics
+import tempfile
+import time
+import tracemalloc
+from collections import Counter
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from msgspec.structs import replace
+from simulation import benchmark, quiet_samples
+
+from tfverify.cli.main import main as tfverify
+from tfverify.gate.tolerances import Tolerances
+from tfverify.report import fleet_views
+from tfverify.report.fleet import Node
+from tfverify.report.format import new_report
+from tfverify.report.storage import read_report, write_report
+
+SAMPLE = Path(__file__).resolve().parent.parent / "tests/data/format-1/report.json"
+
+
+def simulated(rng: random.Random, own: list[float], slow: Collection[int]) -> list[Node]:
+    """`own` is each node's speed. Each has three benchmarks, as a standard run has."""
+    nodes = []
+    for number, factor in enumerate(own):
+        factor *= 1.15 if number in slow else 1
+        benchmarks = tuple(benchmark(quiet_samples(rng, factor), id) for id in "abc")
+        report = new_report(True, verdict="passed", host=str(number), benchmarks=benchmarks)
+        nodes.append(Node(report.host, report))
+    return nodes
+
+
+def error_rates(trials: int, size: int = 200) -> dict[str, float]:
+    rng, counts, tolerances = random.Random(0), Counter[str](), Tolerances()
+    for _ in range(trials):
+        own, slow = [rng.gauss(1, 0.01) for _ in range(size)], rng.sample(range(size), 3)
+        before, healthy, sick = (simulated(rng, own, each) for each in ((), (), slow))
+        for name, pages in {
+            "one folder": [fleet_views.fleet(n, tolerances, gated=True) for n in (healthy, sick)],
+            "roll-out": [
+                fleet_views.roll_out(before, nodes, tolerances, gated=True)
+                for nodes in (healthy, sick)
+            ],
+        }.items():
+            accused = {int(h["host"]) for h in pages[1].data["hosts"] if h["verdict"] != "passed"}
+            named = set(map(int, pages[1].data["outliers"]))
+            counts[f"{name}: healthy fleet blocked"] += pages[0].verdict != "passed"
+            counts[f"{name}: exactly the three found"] += accused == named == set(slow)
+    return {name: count / trials for name, count in counts.items()}
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def cost(count: int, sample: Path) -> str:
+    rng, report = random.Random(0), read_report(sample)
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder, f"node{number}.json") for number in range(count)]
+        for file in files:
+            fresh = (benchmark(quiet_samples(rng)).samples for _ in report.benchmarks)
+            benchmarks = tuple(replace(each, samples=next(fresh)) for each in report.benchmarks)
+            write_report(replace(report, host=file.stem, benchmarks=benchmarks), file)
+
+        def parse() -> None:
+            for file in files:  # each is dropped at once, which is the quickest way
+                json.loads(file.read_bytes())
+
+        def compare() -> None:
+            with contextlib.redirect_stdout(io.StringIO()):
+                assert tfverify(["compare", folder]) == 0
+
+        compare()
+        pairs = [(_seconds(parse), _seconds(compare)) for _ in range(7)]
+        tracemalloc.start()
+        compare()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        size = files[0].stat().st_size
+    ratio = statistics.median(ours / theirs for theirs, ours in pairs)
+    each_ms = 1000 * statistics.median(ours for _, ours in pairs) / count
+    return (
+        f"{count} reports of {size / 1000:.0f} kB: {ratio:.2f} times parsing; "
+        f"{each_ms:.2f} ms and {peak / count / 1000:.0f} kB a report"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=500)
+    parser.add_argument("--sample", type=Path, default=SAMPLE, help="the report to multiply")
+    options = parser.parse_args()
+    for count in (200, 2000):
+        print(cost(count, options.sample), flush=True)
+    for name, share in error_rates(options.trials).items():
+        print(f"{name}: {share:.1%} of {options.trials} trials")
+
+
+if __name__ == "__main__":
+    main()

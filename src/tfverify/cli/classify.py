@@ -1,0 +1,138 @@
+"""Print the top five ImageNet labels of each photo. The weights are downloaded the first time."""
+
+import argparse
+import itertools
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from tfverify.child.process import ChildError, ChildRaised, Children
+from tfverify.cli import device
+from tfverify.cli.device import Device
+from tfverify.errors import USAGE_EXIT, UsageError
+from tfverify.inputs import bundled, weights
+from tfverify.inputs.cache import ASSETS, cache_folder
+from tfverify.inputs.download import Unavailable, obtain
+from tfverify.inputs.images import image_files, read_image
+from tfverify.machine.environment import find_python
+from tfverify.machine.gather import read_files
+from tfverify.report import wording
+from tfverify.report.storage import to_json
+from tfverify.report.terminal import plain
+from tfverify.run import arguments
+from tfverify.run.failures import finding_for
+from tfverify.run.worker import Worker
+
+_TOP = 5
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, path = parser.add_argument, arguments.path_option
+    add("images", metavar="IMAGE", nargs="+", type=path, help="a photo, or a folder of them")
+    add("--model", choices=list(weights.MODELS), default="inception-v3", help="default: the first")
+    add(
+        "--weights",
+        metavar="FILE",
+        type=path,
+        help="Keras's .h5 for inception-v3, or microsoft/resnet-50's .safetensors",
+    )
+    device.add_arguments(parser)
+    arguments.add_python(add)
+    arguments.add_deadline(add)
+    device.add_downloads(parser)
+    add("--json", action="store_true", help="print JSON instead of text")
+
+
+def _weights_file(options: argparse.Namespace) -> Path:
+    try:
+        asset = ASSETS[options.model]
+        return options.weights or obtain(
+            asset, cache_folder(options.cache), offline=options.offline
+        )
+    except Unavailable as error:
+        others = " or ".join(name for name in weights.MODELS if name != options.model)
+        raise UsageError(f"{error}. Or give --weights FILE, or try --model {others}") from None
+
+
+def _classify(worker: Worker, model: weights.Model, file: Path, pixels: Any) -> dict[str, Any]:
+    result = worker.run("workloads.classifier.classify", model.module, pixels[None], str(file))
+    logits = result["logits"][0].astype(np.float64)
+    if not (np.isfinite(logits).all() and logits.std() > 0):
+        why = "the scores are all alike, or are not numbers: the weights or the device are wrong"
+        raise ChildRaised("WrongResult", why, "", "")
+    scores = np.exp(logits - logits.max())
+    scores /= scores.sum()
+    top = [
+        {
+            "label": bundled.labels()[each],
+            "class": int(each),
+            "score": round(float(scores[each]), 6),
+        }
+        for each in np.argsort(-scores)[:_TOP]
+    ]
+    return {"top": top, "seconds": result["seconds"]}
+
+
+def _print(entry: dict[str, Any]) -> None:
+    print(plain(f"{entry['image']} ({wording.duration(entry['seconds'])})"))
+    print(
+        *(f"  {each['score']:.4f}  {each['label']}" for each in entry["top"]), sep="\n", flush=True
+    )
+
+
+def _readable(
+    paths: list[Path], size: int, entries: list[dict[str, Any]]
+) -> Iterator[tuple[Path, Any]]:
+    for path in (file for given in paths for file in image_files(given)):
+        try:
+            yield path, read_image(path, size)
+        except UsageError as error:
+            entries.append({"image": str(path), "error": str(error)})
+            print(plain(f"tfverify: error: {error}"), file=sys.stderr, flush=True)
+
+
+def _classify_all(
+    options: argparse.Namespace,
+    place: Device,
+    file: Path,
+    images: Iterator[tuple[Path, Any]],
+    entries: list[dict[str, Any]],
+) -> None:
+    model, worker = weights.MODELS[options.model], place.worker()
+    # The first call traces and tunes, and is kept out of the images' times.
+    start = _classify(worker, model, file, bundled.photos(model.size)[0])["seconds"]
+    if not options.json:
+        print(plain(f"{model.title} on {place}; the first call took {wording.duration(start)}"))
+    for path, pixels in images:
+        entries.append({"image": str(path), **_classify(worker, model, file, pixels)})
+        if not options.json:
+            _print(entries[-1])
+
+
+def main(options: argparse.Namespace) -> int:
+    model, python = weights.MODELS[options.model], find_python(options.python)
+    entries: list[dict[str, Any]] = []
+    images, used, failed = _readable(options.images, model.size, entries), None, False
+    # Nothing is downloaded or started until there is an image to classify.
+    if first := next(images, None):
+        with tempfile.TemporaryDirectory(prefix="tfverify-") as folder, Children() as children:
+            place = Device(children, read_files(children, python), options)
+            file = weights.convert(model, _weights_file(options), Path(folder))
+            report = place.examine()
+            try:
+                if not report.is_broken:
+                    used = str(place)
+                    _classify_all(options, place, file, itertools.chain([first], images), entries)
+            except ChildError as error:
+                findings = (finding_for(error, "classify", place.target),)
+                report = replace(report, verdict="failed", findings=findings)
+            device.show_errors(report)
+            failed = report.is_broken
+    if options.json:
+        print(to_json({"model": model.name, "device": used, "images": entries}), end="")
+    return 1 if failed else USAGE_EXIT if any("error" in entry for entry in entries) else 0

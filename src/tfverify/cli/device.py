@@ -1,0 +1,85 @@
+"""What the commands that compute on one device share: its options, and finding it fit."""
+
+import argparse
+import sys
+
+from msgspec.structs import replace
+
+from tfverify.child.process import Children
+from tfverify.diagnosis.diagnose import COMPUTE_NEEDS, diagnose, obstacle
+from tfverify.diagnosis.findings import Topic
+from tfverify.errors import UsageError
+from tfverify.machine.facts import Gpu, Machine
+from tfverify.machine.gather import wants_gpu
+from tfverify.machine.selection import chosen
+from tfverify.report.format import Report, new_report
+from tfverify.report.terminal import finding_lines, plain
+from tfverify.run import arguments
+from tfverify.run.survey import Survey
+from tfverify.run.worker import Target, Worker
+
+
+def _one_gpu(text: str) -> tuple[str, ...]:
+    names = arguments.gpu_names(text)
+    if names[1:]:
+        raise argparse.ArgumentTypeError(f"{text!r} must be one GPU")
+    return names
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_device(parser.add_argument)
+    parser.add_argument(
+        "--gpu", metavar="INDEX", type=_one_gpu, help="which GPU, by index or UUID (default 0)"
+    )
+
+
+def add_downloads(parser: argparse.ArgumentParser) -> None:
+    arguments.add_cache(parser.add_argument)
+    parser.add_argument("--offline", action="store_true", help="download nothing")
+
+
+def progress(news: str) -> None:
+    print(plain(news), file=sys.stderr, flush=True)
+
+
+def show_errors(report: Report) -> None:
+    for finding in report.findings:
+        if finding.is_error:
+            print(*finding_lines(finding), "", sep="\n", file=sys.stderr)
+
+
+class Device:
+    """One device in one environment. TensorFlow starts importing at once."""
+
+    def __init__(self, children: Children, machine: Machine, options: argparse.Namespace) -> None:
+        if options.gpu and options.device == "cpu":
+            raise UsageError("--gpu chooses a GPU, and --device cpu uses none")
+        self._children, self._deadline_s = children, options.deadline
+        self._on_gpu = bool(options.gpu) or wants_gpu(options.device, machine)
+        only = options.gpu or ("0",)
+        self._survey = Survey(
+            children, machine, wants_gpu=self._on_gpu, deadline_s=options.deadline, only=only
+        )
+        gpus = self._survey.machine.gpus
+        self.gpu: Gpu | None = next(iter(chosen(gpus, only)), None)
+        self.target = Target(self.gpu.index, len(gpus)) if self.gpu else Target(None)
+
+    def __str__(self) -> str:
+        return f"{self.target} ({self.gpu.name})" if self.gpu else str(self.target)
+
+    def examine(self) -> Report:
+        """A report that has failed if the device cannot compute. Other faults are left out."""
+        machine = self._survey.complete()
+        findings = diagnose(machine, wants_gpu=self._on_gpu)
+        needs = (*COMPUTE_NEEDS, Topic.CUDNN_SUPPORT)
+        obstacles = tuple(each for each in findings if obstacle([each], needs, self.target.gpu))
+        report = new_report(self._on_gpu, machine=machine, findings=obstacles)
+        return report if obstacles else replace(report, verdict="passed")
+
+    def worker(self) -> Worker:
+        """A fresh process, with TensorFlow's defaults."""
+        python = self._survey.machine.environment.python
+        imported = self._survey.hand_over(self.target)
+        return Worker(
+            self._children, python, self.target, self._deadline_s, exact=False, imported=imported
+        )

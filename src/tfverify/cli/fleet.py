@@ -1,0 +1,152 @@
+"""Run the suite on each host over ssh, gather a report from each, and compare them.
+
+It uses your own ssh configuration and keys, and never asks a question. Each host needs this version
+of tfverify.
+"""
+
+import argparse
+import datetime
+import shutil
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+from typing import Any
+
+from tfverify.child.process import Children
+from tfverify.cli import output
+from tfverify.cli.device import progress
+from tfverify.errors import UsageError
+from tfverify.files import check_writable, read_bytes, read_text
+from tfverify.gate.tolerances import parse_tolerances
+from tfverify.remote.hosts import read_hosts, report_name
+from tfverify.remote.visit import Errand, no_report, visit
+from tfverify.report import fleet_views
+from tfverify.report.fleet import read_nodes
+from tfverify.report.storage import write_report
+from tfverify.run import arguments
+from tfverify.run.catalog import SPECS
+from tfverify.run.options import add_options
+
+# These are about this machine, or mean something else here.
+_NOT_PASSED_ON = ("--report", "--redact", "--deadline")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, path = parser.add_argument, arguments.path_option
+    add("names", metavar="HOST", nargs="*", help="[USER@]HOST, as ssh knows it")
+    add("--hosts", metavar="FILE", type=path, help="a host on each line; # starts a comment")
+    add("--out", metavar="DIR", type=path, help="for the reports (default: new, under reports/)")
+    add("--rerun", action="store_true", help="take only the hosts that have not passed in --out")
+    add("--jobs", metavar="N", type=arguments.count, default=16, help="hosts at once (default 16)")
+    add(
+        "--deadline",
+        metavar="DURATION",
+        type=arguments.duration,
+        default=7200.0,
+        help="for each host, as in 30m (default 2h)",
+    )
+    add(
+        "--remote-python",
+        metavar="PATH",
+        default="python3",
+        help="the hosts' Python that has tfverify (default: python3, or else tfverify on the PATH)",
+    )
+    add("--ssh-config", metavar="FILE", type=path, help="instead of ~/.ssh/config")
+    add("--gate", action="store_true", help="a host that is slower than its like does not pass")
+    output.add_arguments(parser)
+    run = parser.add_argument_group(
+        "passed on to each host's run", "--expect is a file here; other paths are the host's."
+    )
+    flags = {}
+
+    def passed_on(flag: str, **details: Any) -> None:
+        if details.get("type") is path and flag != "--expect":
+            del details["type"]  # ~ is the host's home
+        if flag not in _NOT_PASSED_ON:
+            flags[run.add_argument(flag, **details).dest] = flag
+
+    add_options(passed_on)
+    passed_on("-k", metavar="EXPRESSION", help="only the checks that match, as in pytest")
+    passed_on("-n", metavar="N", type=arguments.count, help="GPUs at once on each host")
+    parser.set_defaults(flags=flags)
+
+
+def _run_arguments(options: argparse.Namespace) -> list[str]:
+    words = []
+    for name, flag in options.flags.items():
+        given = getattr(options, name)
+        for value in given if isinstance(given, list) else [given]:
+            if value is True:
+                words.append(flag)
+            elif value is not None and value is not False and name != "expect":
+                text = ",".join(value) if isinstance(value, tuple) else str(value)
+                words += [f"{flag}={text}"] if flag.startswith("--") else [flag, text]
+    return words
+
+
+def _folder(options: argparse.Namespace) -> Path:
+    if options.rerun and not (options.out and options.out.is_dir()):
+        raise UsageError("--rerun needs --out DIR, the folder of the earlier run")
+    return options.out or Path("reports", f"fleet-{datetime.datetime.now():%Y-%m-%dT%H%M%S}")
+
+
+def _still_to_do(files: dict[str, Path], options: argparse.Namespace) -> list[str]:
+    present = {host: file for host, file in files.items() if file.exists()}
+    if present and not options.rerun:
+        first = next(iter(present.values()))
+        raise UsageError(f"{first}: is there already; give another --out, or add --rerun")
+    done = {
+        host
+        for host, node in zip(present, read_nodes(present.values()), strict=True)
+        if node.report
+        and node.verdict == "passed"
+        and (node.report.level == options.level and options.device in ("auto", node.report.device))
+        and (options.k or not node.report.left_out)
+    }
+    return [host for host in files if host not in done]
+
+
+def _gather(files: dict[str, Path], errand: Errand, jobs: int) -> None:
+    # Until a host has answered it has a failed report, so that it can never be overlooked.
+    for host, file in files.items():
+        if not file.exists():
+            write_report(no_report(host, errand, "host-not-run"), file)
+    progress(f"running on {len(files)} hosts, up to {jobs} at once")
+    pool = ThreadPoolExecutor(jobs)
+    with Children() as children:
+        try:
+            visits = {pool.submit(visit, children, host, errand): host for host in files}
+            for number, done in enumerate(as_completed(visits), 1):
+                host, report = visits.pop(done), done.result()
+                write_report(report, files[host])
+                causes = ", ".join(each.id for each in report.findings if each.is_error)
+                progress(f"[{number}/{len(files)}] {host}: {report.verdict} {causes}".rstrip())
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def main(options: argparse.Namespace) -> int:
+    hosts, folder = read_hosts(options.names, options.hosts), _folder(options)
+    files = {host: folder / report_name(host) for host in hosts}
+    given = [each.partition("=")[0] for each in options.tolerance or () if each.startswith("own-")]
+    tolerances = parse_tolerances(options.tolerance or [], [*(s.id for s in SPECS), *given])
+    arguments.read_profile(options.expect)
+    if options.ssh_config:
+        read_bytes(options.ssh_config, limit_mib=16)
+    if not shutil.which("ssh"):
+        raise UsageError("there is no ssh on the PATH; install OpenSSH's client")
+    inputs = filter(None, (options.hosts, options.expect, options.ssh_config))
+    output.check(options, [*files.values(), *inputs])
+    waiting = _still_to_do(files, options)
+    check_writable(files[hosts[0]])
+    errand = Errand(
+        arguments=_run_arguments(options),
+        profile=read_text(options.expect, limit_mib=1) if options.expect else "",
+        on_gpu=options.device != "cpu",
+        python=options.remote_python,
+        ssh_config=options.ssh_config and str(options.ssh_config),
+        deadline_s=options.deadline,
+    )
+    _gather({host: files[host] for host in waiting}, errand, options.jobs)
+    page = fleet_views.fleet(read_nodes(files.values()), tolerances, gated=options.gate, run=True)
+    page.headline += f" Reports: {folder}"
+    return output.show(page, options)

@@ -1,0 +1,113 @@
+"""Train a model by its published recipe, with progress, and judge the result.
+
+mnist downloads the full set the first time, and falls back on the bundled digits if it cannot.
+ptb trains on --data, or without it on generated text.
+"""
+
+import argparse
+import functools
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from tfverify.child.process import ChildError, Children
+from tfverify.cli import device, output
+from tfverify.cli.device import Device
+from tfverify.errors import UsageError
+from tfverify.files import check_writable
+from tfverify.inputs import text
+from tfverify.inputs.cache import ASSETS, cache_folder
+from tfverify.inputs.digits import Digits, bundled_digits, read_digits
+from tfverify.inputs.download import Unavailable, obtain
+from tfverify.machine.environment import find_python
+from tfverify.machine.gather import read_files
+from tfverify.report import views
+from tfverify.report.format import Check, CheckOutcome, Report
+from tfverify.report.redaction import redact
+from tfverify.report.storage import write_report
+from tfverify.run import arguments, recipes
+from tfverify.run.failures import finding_for
+from tfverify.run.worker import Worker
+
+Recipe = Callable[[Worker], recipes.Trained]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", choices=("mnist", "ptb"))
+    add(
+        "--data",
+        metavar="PATH",
+        type=arguments.path_option,
+        help="mnist: a folder of IDX files, or mnist.npz; ptb: a folder of ptb.*.txt, or any text",
+    )
+    add(
+        "--epochs",
+        metavar="N",
+        type=arguments.count,
+        help=f"default: {recipes.MNIST_EPOCHS} for mnist, {recipes.PTB_EPOCHS} for ptb",
+    )
+    device.add_arguments(parser)
+    arguments.add_python(add)
+    arguments.add_deadline(add)
+    device.add_downloads(parser)
+    add("--report", metavar="FILE", type=arguments.path_option, help="keep a JSON report there")
+    arguments.add_redact(add)
+    output.add_arguments(parser)
+
+
+def _digits(options: argparse.Namespace) -> Digits:
+    if options.data:
+        return read_digits(options.data)
+    try:
+        folder = cache_folder(options.cache)
+        return read_digits(obtain(ASSETS["mnist"], folder, offline=options.offline))
+    except Unavailable as error:
+        device.progress(f"{error}.")
+        return bundled_digits()
+
+
+def _recipe(options: argparse.Namespace) -> tuple[str, Recipe]:
+    """Where the data come from, and the training that is left to do."""
+    if options.model == "mnist":
+        digits, epochs = _digits(options), options.epochs or recipes.MNIST_EPOCHS
+        return digits.source, lambda on: recipes.train_mnist(on, digits, epochs, device.progress)
+    corpus = text.read_corpus(options.data) if options.data else text.generated()
+    epochs = options.epochs or recipes.PTB_EPOCHS
+    return corpus.source, lambda on: recipes.train_ptb(on, corpus, epochs, device.progress)
+
+
+def _train(place: Device, report: Report, id: str, recipe: Recipe) -> Report:
+    check = functools.partial(Check, id=id, layer="workloads", gpu=place.target.gpu)
+    try:
+        trained = recipe(place.worker())
+    except ChildError as error:
+        findings = (finding_for(error, id, place.target),)
+        return replace(
+            report, verdict="failed", checks=(check(outcome="failed"),), findings=findings
+        )
+    outcomes: dict[str, CheckOutcome] = {"passed": "passed", "failed": "failed"}
+    done = check(outcome=outcomes.get(trained.verdict, "skipped"), detail=trained.sentence)
+    return replace(report, verdict=trained.verdict, checks=(done,), curves=trained.curves)
+
+
+def main(options: argparse.Namespace) -> int:
+    python = find_python(options.python)
+    output.check(options, filter(None, (options.data, options.report)))
+    if options.report:
+        if options.data and options.report.resolve() == options.data.resolve():
+            raise UsageError(f"--report {options.report}: would overwrite the data")
+        check_writable(options.report)
+    with Children() as children:
+        place = Device(children, read_files(children, python), options)
+        source, recipe = _recipe(options)
+        report = replace(place.examine(), kind="train")
+        if not report.is_broken:
+            device.progress(f"Training on {place}, with {source}")
+            report = _train(place, report, f"train/{options.model}", recipe)
+    report = redact(report) if options.redact else report
+    if options.report:
+        write_report(report, options.report)
+    page = views.single(report)
+    page.tables = []  # the headline says it all
+    return output.show(page, options)

@@ -1,0 +1,96 @@
+"""What NVML's counters and a load say of a card's health.
+
+Each rule gives None where the card does not support the query, and otherwise a sentence and its
+findings.
+"""
+
+import statistics
+from collections.abc import Sequence
+
+from tfverify.diagnosis.findings import Finding, Fix, Severity
+from tfverify.machine.facts import Gpu, NvmlCard
+
+Assessment = tuple[str, list[Finding]] | None
+
+# A power cap under load is how every card works. These mean that the card is protecting itself.
+_THROTTLES: dict[str, Severity] = {
+    "hardware slowdown": "error",
+    "hardware thermal slowdown": "error",
+    "power brake": "error",
+    "software thermal slowdown": "warning",
+}
+# A healthy card loses up to a tenth of its boost as it warms.
+_SAG = 0.8
+
+
+def _fault(id: str, gpu: Gpu, what: str, seen: str, fix: str, severity: Severity) -> Finding:
+    return Finding(
+        id=id,
+        severity=severity,
+        summary=f"GPU {gpu.index} ({gpu.name}) {what}.",
+        evidence=(seen,),
+        fix=Fix(summary=fix),
+        gpu=gpu.index,
+    )
+
+
+def ecc(gpu: Gpu, card: NvmlCard | None) -> Assessment:
+    if card is None or card.ecc_uncorrected is None:
+        return None
+    corrected = "" if card.ecc_corrected is None else f" and {card.ecc_corrected} corrected"
+    seen = f"{card.ecc_uncorrected} uncorrected{corrected} ECC errors since the driver was loaded"
+    fix = "Drain the node and reboot it. If errors come back, replace the card."
+    fault = _fault("ecc-errors", gpu, "has had uncorrected memory errors", seen, fix, "error")
+    return seen, [fault] if card.ecc_uncorrected else []
+
+
+def repairs(gpu: Gpu, card: NvmlCard | None) -> Assessment:
+    """Rows that have been replaced are the repair working; one that waits or failed is not."""
+    if card is None or card.repairs is None:
+        return None
+    seen = f"{card.repairs} memory rows or pages have been retired or remapped"
+    if card.repair_failed:
+        what, fix = "could not replace a bad row of its memory", "Replace the card."
+    elif card.repair_pending:
+        what, fix = "still uses a bad row of its memory", "Reboot, so that the row is replaced."
+    else:
+        return seen, []
+    return seen, [_fault("memory-repair", gpu, what, seen, fix, "error")]
+
+
+def throttling(gpu: Gpu, reasons: Sequence[str] | None, celsius: int | None) -> Assessment:
+    if reasons is None:
+        return None
+    seen = f"throttled under load by {', '.join(reasons) or 'nothing'}"
+    seen += f", at up to {celsius} C" if celsius else ""
+    severities = sorted(_THROTTLES[each] for each in reasons if each in _THROTTLES)
+    fix = "Look at its cooling, its power cables and the power supply."
+    what = "slows itself down under load"
+    return seen, [_fault("gpu-throttled", gpu, what, seen, fix, each) for each in severities[:1]]
+
+
+def link(gpu: Gpu, card: NvmlCard | None, width: int | None) -> Assessment:
+    """`width` is read under load, since an idle card may narrow its link to save power."""
+    if card is None or not card.most_link_width or not width:
+        return None
+    seen = f"the PCIe link is x{width} of x{card.most_link_width}"
+    # Desktops and laptops share their lanes by design; servers, whose cards have ECC, do not.
+    severity: Severity = "warning" if card.ecc_uncorrected is None else "error"
+    fix = "Reseat the card and its riser, and see how many lanes its slot is given."
+    fault = _fault("pcie-link-narrow", gpu, "has a narrowed PCIe link", seen, fix, severity)
+    return seen, [fault] if width < card.most_link_width else []
+
+
+def soak(device: str, gpu: int | None, rates: Sequence[float], notes: str) -> Assessment:
+    """The last quarter of the rates against the first."""
+    quarter = max(len(rates) // 4, 1)
+    first, last = statistics.median(rates[:quarter]), statistics.median(rates[-quarter:])
+    seen = f"soak on {device}: {first:.3g} TFLOP/s at first and {last:.3g} at the end"
+    fault = Finding(
+        id="rate-sagged",
+        summary=f"The rate of {device} fell by {1 - last / first:.0%} under load.",
+        evidence=tuple(filter(None, (seen, notes))),
+        fix=Fix(summary="Look at its cooling and its power, and at what else runs on it."),
+        gpu=gpu,
+    )
+    return seen, [fault] if last < _SAG * first else []

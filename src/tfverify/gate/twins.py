@@ -1,0 +1,27 @@
+"""Cards of one model in one machine, held against each other."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from tfverify.gate.interval import step_s
+from tfverify.gate.samples import Benchmark
+from tfverify.gate.tolerances import STEP, Tolerances
+from tfverify.gate.verdicts import Crowd, Judgement, judge
+
+
+def slower_than_twins(
+    benchmarks: Sequence[Benchmark], models: Mapping[int | None, str], tolerances: Tolerances
+) -> Iterator[Judgement]:
+    """Each card is judged against the median one, or of two the faster, as against a baseline."""
+    groups: dict[tuple[str, str, str], list[Benchmark]] = defaultdict(list)
+    for each in benchmarks:
+        groups[each.id, each.workload, models.get(each.gpu, "")].append(each)
+    crowd = Crowd(judged=len(benchmarks))
+    for group in groups.values():
+        group.sort(key=lambda each: step_s(each.samples))
+        middle = (len(group) - 1) // 2
+        for card in group[middle + 1 :]:
+            judgements = judge([replace(group[middle], gpu=card.gpu)], [card], tolerances, crowd)
+            yield from (j for j in judgements if (j.metric, j.outcome) == (STEP, "slower"))

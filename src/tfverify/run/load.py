@@ -1,0 +1,43 @@
+"""Keeps a device busy with one product, and watches it meanwhile."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tfverify.run.watcher import Reading, Watcher
+from tfverify.run.worker import Worker
+
+_FEWEST_ROUNDS, _LONGEST_ROUND_S, _NEWS_EVERY_S = 12, 10.0, 60.0
+
+
+@dataclass(frozen=True)
+class Load:
+    # Seconds since the start, and TFLOP/s.
+    rates: list[tuple[float, float]]
+    readings: list[Reading]
+
+    def known(self, name: str) -> list[int]:
+        return [reading[name] for reading in self.readings if reading[name] is not None]
+
+    @property
+    def throttles(self) -> list[str] | None:
+        told = [each["throttles"] for each in self.readings if each["throttles"] is not None]
+        return list(dict.fromkeys(name for names in told for name in names)) if told else None
+
+
+def put_under_load(
+    worker: Worker, watcher: Watcher, seconds: float, progress: Callable[[str], None]
+) -> Load:
+    """Raises if one value of the product changes."""
+    size = 1024 if worker.target.gpu is None else 4096
+    round_s = min(seconds / _FEWEST_ROUNDS, _LONGEST_ROUND_S)
+    worker.run("health.repeat_product", size, round_s)
+    watcher.take()
+    load, start, told = Load([], []), time.monotonic(), 0.0
+    while (elapsed := time.monotonic() - start) < seconds or len(load.rates) < _FEWEST_ROUNDS:
+        if elapsed - told > _NEWS_EVERY_S:
+            progress(f"soaking {worker.target}: {elapsed:.0f} of {seconds:.0f} s")
+            told = elapsed
+        load.rates.append((round(elapsed, 2), worker.run("health.repeat_product", size, round_s)))
+        load.readings.extend(watcher.take(own=(worker.pid,)))
+    return load

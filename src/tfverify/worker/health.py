@@ -1,0 +1,89 @@
+"""Patterns over the device's memory, and one product repeated under load."""
+
+from __future__ import annotations
+
+import functools
+import time
+from typing import Any, Callable
+
+import numpy as np
+import tensorflow as tf
+
+from tfverify.worker import placement
+
+_TOLERANCE = 1e-4
+
+
+def _write(pattern: Any, key: Any) -> Any:
+    return pattern + key
+
+
+def _total(block: Any) -> Any:
+    return tf.reduce_sum(block)
+
+
+def fill_memory(blocks: int, block_mib: int) -> int:
+    """Write and read back up to `blocks` blocks; gives how many there was room for.
+
+    Each block is one random pattern plus a key of its own, so that no two addresses hold the same
+    word. It is read back as its sum, which the host can work out and any changed word alters. The
+    second pass holds the complement, so that every bit is tried both ways.
+    """
+    random = np.random.RandomState(0)
+    words = random.randint(-(2**63), 2**63 - 1, block_mib << 17, np.int64)
+    keys = random.randint(-(2**62), 2**62, blocks, np.int64)
+    write, total = placement.compiled(_write), placement.compiled(_total)
+    for pattern, offsets in ((words, keys), (~words, -keys)):
+        held: list[Any] = []
+        with placement.scope():
+            on_device = placement.put(pattern)
+            placement.fetch(total(on_device))  # its scratch memory, while there is some
+            try:
+                for key in offsets[:blocks]:
+                    held.append(write(on_device, placement.put(key)))
+            except tf.errors.ResourceExhaustedError:
+                if len(held) < 2:
+                    raise
+                held.pop()
+            blocks = len(held)
+            sums = np.array([placement.fetch(total(block)) for block in held])
+            wrong = np.flatnonzero(sums != pattern.sum() + offsets[:blocks] * len(pattern))
+            if len(wrong):
+                raise placement.WrongResult(
+                    f"{len(wrong)} of {blocks} blocks of {block_mib} MiB read back wrong; "
+                    f"the first is block {wrong[0]}"
+                )
+    return blocks
+
+
+def _differing(a: Any, b: Any, first: Any, count: Any) -> Any:
+    return count + tf.reduce_sum(tf.cast(tf.not_equal(tf.matmul(a, b), first), tf.float32))
+
+
+@functools.lru_cache(maxsize=1)
+def _product(size: int) -> Callable[[Any], Any]:
+    """Adds to a count the values that differ from the first product's, which NumPy confirms."""
+    a, b = np.random.RandomState(0).normal(size=(2, size, size)).astype(np.float32)
+    factors = placement.put(a), placement.put(b)
+    first = placement.compiled(lambda a, b: tf.matmul(a, b))(*factors)
+    rows = slice(None, None, max(size // 64, 1))
+    expected = a[rows].astype(np.float64) @ b
+    placement.expect_close("the values", placement.fetch(first)[rows], expected, _TOLERANCE)
+    again = placement.compiled(_differing)
+    # A comparison that cannot see a difference would pass anything.
+    if not placement.fetch(again(*factors[::-1], first, placement.put(np.float32(0)))):
+        raise placement.WrongResult("two different products compared as equal")
+    return lambda count: again(*factors, first, count)
+
+
+def repeat_product(size: int, seconds: float) -> float:
+    """Repeat one product for that long; gives TFLOP/s. The same kernel must give the same bits."""
+    with placement.scope():
+        again, count, done = _product(size), placement.put(np.float32(0)), 0
+        start = time.perf_counter()
+        while not done or time.perf_counter() - start < seconds:
+            for _ in range(4):
+                count, done = again(count), done + 1
+            if changed := float(placement.fetch(count)):
+                raise placement.WrongResult(f"{changed:.0f} values of a repeated product changed")
+        return 2e-12 * size**3 * done / (time.perf_counter() - start)

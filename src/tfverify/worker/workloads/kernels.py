@@ -1,0 +1,69 @@
+"""One large matrix product or convolution, in one precision."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import numpy as np
+import tensorflow as tf
+
+from tfverify.worker import placement
+
+_OPS: dict[str, Callable[[Any, Any], Any]] = {
+    "matmul": lambda x, w: tf.matmul(x, w),
+    "conv2d": lambda x, w: tf.nn.conv2d(x, w, 1, "SAME"),
+    "depthwise-conv2d": lambda x, w: tf.nn.depthwise_conv2d(x, w, [1] * 4, "SAME"),
+    "conv3d": lambda x, w: tf.nn.conv3d(x, w, [1] * 5, "SAME"),
+}
+# As a share of the largest value. The inputs are exact in every precision, TF32 too, so only the
+# sums and the result are rounded: to 2^-11 in float16 and 2^-8 in bfloat16. Some kernels add in
+# those types too, and Winograd's transforms round again. A wrong kernel is off by 0.1 or more.
+_TOLERANCES = {"float32": 3e-3, "float16": 2e-2, "bfloat16": 8e-2}
+# A prime, so that no tile of a kernel sees the same items in the same places as its neighbour.
+_DISTINCT = 5
+
+
+def _exact(random: np.random.RandomState, shape: tuple[int, ...]) -> Any:
+    return (random.randint(-127, 128, shape, np.int8) / np.float32(128)).astype(np.float32)
+
+
+def _reference(op: str, x: Any, w: Any) -> Any:
+    """In float64, one tap of the filter at a time."""
+    x, w = x.astype(np.float64), w.astype(np.float64)
+    taps, sizes = w.shape[:-2], x.shape[1:-1]
+    padded = np.pad(x, [(0, 0), *((tap // 2, tap // 2) for tap in taps), (0, 0)])
+    total = 0
+    for tap in np.ndindex(*taps):
+        window = padded[(slice(None), *(slice(at, at + n) for at, n in zip(tap, sizes)))]
+        total += window * w[tap][:, 0] if op == "depthwise-conv2d" else window @ w[tap]
+    return total
+
+
+class Kernel:
+    def __init__(self, op: str, batch: int, item: list[int], weights: list[int], dtype: str):
+        random = np.random.RandomState(0)
+        self._op, self._dtype = op, dtype
+        self._items = _exact(random, (_DISTINCT, *item))
+        self._weights = _exact(random, tuple(weights))
+        self._rows = [(np.arange(batch) + start) % _DISTINCT for start in range(2)]
+        self._batches = [placement.put(self._items[rows], dtype) for rows in self._rows]
+        self._on_device = placement.put(self._weights, dtype)
+        self._compute = placement.compiled(lambda x, w: placement.with_glimpse(_OPS[op](x, w)))
+        self._latest: Any = None
+
+    def step(self, index: int) -> Any:
+        self._latest, glimpse = self._compute(self._batches[index % 2], self._on_device)
+        return glimpse
+
+    def check(self, index: int, output: Any) -> None:
+        """Every value of the whole batch is compared."""
+        expected = _reference(self._op, self._items, self._weights)
+        got, rows = placement.fetch(tf.cast(self._latest, tf.float32)), self._rows[index % 2]
+        what = f"the {self._dtype} {self._op}'s values"
+        for first, row in enumerate(rows[:_DISTINCT]):
+            alike = got[first::_DISTINCT]
+            placement.expect_close(what, alike, expected[row], _TOLERANCES[self._dtype])
+
+
+def build(op: str, batch: int, item: list[int], weights: list[int], dtype: str) -> Kernel:
+    return Kernel(op, batch, item, weights, dtype)

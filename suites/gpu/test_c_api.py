@@ -1,0 +1,30 @@
+import pytest
+
+from tfverify.diagnosis.diagnose import COMPUTE_NEEDS
+from tfverify.diagnosis.findings import Topic
+from tfverify.fixtures.checks import NotApplicable
+from tfverify.machine.build import c_library
+
+pytestmark = [
+    pytest.mark.layer("tensorflow"),
+    pytest.mark.full,
+    pytest.mark.asked_by("libtensorflow"),
+    pytest.mark.needs(Topic.DRIVER, Topic.COPY, Topic.KERNEL),
+]
+
+
+def test_adds_on_the_device(lab, target, assert_unblocked, notes):
+    settings = lab.settings
+    if not settings.libtensorflow:
+        assert_unblocked(*COMPUTE_NEEDS, gpu=lab.gpu(target))
+    library = settings.libtensorflow or c_library(lab.machine.build)
+    if not library or lab.is_ignored(target.gpu):
+        raise NotApplicable("not supported: this TensorFlow has no C library for the device")
+
+    with lab.children.start(settings.python, target.variables()) as child:
+        call = ("machine.probes.c_api.add", str(library), target.kind, 10, 32)
+        result = child.call(settings.deadline_s, *call)
+
+    notes.detail = f"C API {result['version']}, with {', '.join(result['devices'])}: {library}"
+    assert "sum" in result, f"it does not list {target}; {notes.detail}"
+    assert result["sum"] == 42, f"10 + 32 gave {result['sum']}"

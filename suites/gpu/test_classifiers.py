@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+from tfverify.diagnosis.findings import Finding, Fix
+from tfverify.fixtures.checks import NotApplicable
+from tfverify.fixtures.reference import NETWORK_TOLERANCE, assert_close
+from tfverify.inputs import bundled, weights
+from tfverify.inputs.cache import ASSETS, is_whole
+
+pytestmark = [
+    pytest.mark.layer("workloads"),
+    pytest.mark.parametrize(
+        "name", ["inception-v3", pytest.param("resnet-50", marks=pytest.mark.full)]
+    ),
+]
+
+# ImageNet has no class for an astronaut or a rocket, and several for a tabby cat.
+SUBJECTS = {"chelsea": ("tabby", "tiger cat", "Egyptian cat"), "coffee": ("espresso", "cup")}
+
+
+def test_logits_match_the_reference(device, name, lab, notes):
+    model = weights.MODELS[name]
+
+    result = device.run("workloads.classifier.classify", model.module, bundled.photos(model.size))
+
+    expected = bundled.reference(f"{model.module}-logits")
+    assert_close(result["logits"], expected, NETWORK_TOLERANCE, "a logit")
+    notes.detail = f"{model.title}, seeded weights: arithmetic checked"
+    if not is_whole(ASSETS[name], lab.settings.cache):
+        notes.detail += ", labels not checked"
+
+
+def test_labels_are_right(device, name, lab, notes, tmp_path):
+    model, file = weights.MODELS[name], lab.settings.cache / ASSETS[name].file
+    if not is_whole(ASSETS[name], lab.settings.cache):
+        if file.exists():
+            summary = f"{file} does not have its checksum, so it was not used."
+            fix = Fix(summary="Download it again.", commands=(f"tfverify fetch {name}",))
+            notes.findings.append(
+                Finding(id="cache-damaged", severity="warning", summary=summary, fix=fix)
+            )
+        raise NotApplicable(f"the ImageNet weights are not here; `tfverify fetch {name}` gets them")
+    converted = weights.convert(model, file, tmp_path)
+
+    try:
+        photos = bundled.photos(model.size)
+        result = device.run("workloads.classifier.classify", model.module, photos, str(converted))
+    finally:
+        converted.unlink()
+
+    for photo, names in SUBJECTS.items():
+        logits = result["logits"][bundled.PHOTOS.index(photo)]
+        top = [bundled.labels()[each] for each in np.argsort(-logits)[:3]]
+        assert set(top) & set(names), f"{photo} is taken for {top}, not for {' or '.join(names)}"
+    notes.detail = f"{model.title}, ImageNet weights: labels checked"
