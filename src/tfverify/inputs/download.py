@@ -14,6 +14,26 @@ class Unavailable(UsageError):
     """A file is not in the cache and could not be put there."""
 
 
+class _Progress:
+    """What pooch asks of a progress bar. A line for each tenth reads well in a CI log too."""
+
+    def __init__(self, name: str) -> None:
+        self.total = self._done = 0
+        self._name = name
+
+    def update(self, size: int) -> None:
+        before, self._done = self._done, self._done + size
+        if before < self.total and 10 * before // self.total < 10 * self._done // self.total:
+            share = min(self._done / self.total, 1)
+            print(f"{self._name}: {share:.0%} of {self.total / 1e6:.0f} MB", file=sys.stderr)
+
+    def reset(self) -> None:
+        self.total = 0  # pooch goes on to report the whole again
+
+    def close(self) -> None:
+        pass
+
+
 def _unavailable(asset: Asset, folder: Path, why: str) -> Unavailable:
     return Unavailable(
         f"{asset.name}: {why}. On a machine with a network, run `tfverify fetch {asset.name}` and "
@@ -59,7 +79,11 @@ def obtain(asset: Asset, folder: Path, *, offline: bool = False) -> Path:
         urls={asset.file: asset.url},
         retry_if_failed=_RETRIES,
     )
-    downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=1 << 18, timeout=_TIMEOUT_S)
+
+    def downloader(url: str, target: str, _: object) -> None:
+        options = {"chunk_size": 1 << 18, "timeout": _TIMEOUT_S}
+        pooch.HTTPDownloader(progressbar=_Progress(asset.name), **options)(url, target, shelf)
+
     try:
         folder.mkdir(parents=True, exist_ok=True)
         shelf.fetch(asset.file, downloader=downloader)

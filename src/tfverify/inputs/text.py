@@ -63,9 +63,9 @@ def _parts(path: Path) -> tuple[str, list[list[str]]]:
     training = _words(files[0], _FEWEST_WORDS)
     if files[1:]:
         held_out = [_words(file, _FEWEST_HELD_OUT) for file in files[1:]]
-        return f"{files[0]}, with {files[1].name} held out", [training, *held_out]
+        return f"{files[0]} ({files[1].name} is held out)", [training, *held_out]
     kept = max(len(training) // 10, _FEWEST_HELD_OUT)
-    return f"{files[0]}, with its end held out", [training[:-kept], training[-kept:]]
+    return f"{files[0]} (its end is held out)", [training[:-kept], training[-kept:]]
 
 
 def read_corpus(path: Path) -> Corpus:

@@ -74,6 +74,10 @@ class Run:
         self._failure_shown = False
 
     def pytest_sessionstart(self) -> None:
+        # Files are then named from the suite, and not by a long way round to site-packages.
+        reporter: Any = self._config.pluginmanager.get_plugin("terminalreporter")
+        if reporter:
+            reporter.startpath = self._config.rootpath
         # A CI job that is cancelled, or a terminal that closes, still gets its report.
         for name in (
             ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
