@@ -66,7 +66,8 @@ def main() -> None:
         ratios = [ours[0] / plain[0] for plain, ours in pairs]
         plain_s, ours_s = (statistics.median(pair[side][0] for pair in pairs) for side in (0, 1))
         print(
-            f"{name:<12} {ours_s:6.1f} s over {plain_s:.1f} s: median {statistics.median(ratios):.2f}, "
+            f"{name:<12} {ours_s:6.1f} s over {plain_s:.1f} s: median "
+            f"{statistics.median(ratios):.2f}, "
             f"worst {max(ratios):.2f}; own process {max(ours[1] for _, ours in pairs):.0f} MB; "
             f"largest child {max(ours[2] for _, ours in pairs):.0f} MB "
             f"(the one-liner: {pairs[0][0][1]:.0f} MB)",

@@ -45,9 +45,8 @@ sys.meta_path.insert(0, Hook())
 def python_with_extra_work(folder: Path) -> str:
     (folder / "sitecustomize.py").write_text(EXTRA_WORK)
     python = folder / "python"
-    python.write_text(
-        f'#!/bin/sh\nPYTHONPATH={shlex.quote(str(folder))} exec {shlex.quote(sys.executable)} "$@"\n'
-    )
+    path, real = shlex.quote(str(folder)), shlex.quote(sys.executable)
+    python.write_text(f'#!/bin/sh\nPYTHONPATH={path} exec {real} "$@"\n')
     python.chmod(0o755)
     return str(python)
 

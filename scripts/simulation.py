@@ -10,7 +10,7 @@ Samples = Sequence[Sequence[float]]
 
 
 def quiet_samples(rng: random.Random, factor: float = 1.0, processes: int = 5) -> Samples:
-    """1% of noise between processes and within them. One sample in fifty is 1.2 to 3 times slower."""
+    """1% noise between and within processes. One sample in fifty is 1.2 to 3 times slower."""
 
     def sample(level: float) -> float:
         outlier = rng.uniform(1.2, 3) if rng.random() < 0.02 else 1

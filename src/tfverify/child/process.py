@@ -63,7 +63,7 @@ def _describe_exit(status: int) -> str:
 class Child:
     """One process that answers one call at a time.
 
-    On Linux it dies with the thread that started it, so start a long-lived one from the main thread.
+    On Linux it dies with the thread that started it, so that thread must outlive it.
     """
 
     def __init__(self, python: str, variables: Mapping[str, str]) -> None:

@@ -49,7 +49,8 @@ def _capabilities(options: argparse.Namespace, children: Children, machine: Mach
         if capability := capability_of(options.gpu):
             return [capability]
         raise UsageError(
-            f"--gpu {options.gpu}: not a card that tfverify knows; give its --capability, which `nvidia-smi --query-gpu=compute_cap --format=csv` prints"
+            f"--gpu {options.gpu}: not a card that tfverify knows; give its --capability, which "
+            "`nvidia-smi --query-gpu=compute_cap --format=csv` prints"
         )
     machine = probe(children, machine, DRIVER_DEADLINE_S, libraries=False, kernels=False)
     named = (capability_of(card.name or "") for card in machine.nvml.cards) if machine.nvml else ()
@@ -67,7 +68,8 @@ def _release(version: str, machine: Machine) -> Release:
         return release_from(build, machine.environment.version)
     newest, *_, oldest = (row.version for row in compatibility.releases())
     raise UsageError(
-        f"--tensorflow {version}: the tables hold {oldest} to {newest}. A newer release is judged from its wheel: install it, and name its --python"
+        f"--tensorflow {version}: the tables hold {oldest} to {newest}. A newer release is judged "
+        "from its wheel: install it, and name its --python"
     )
 
 

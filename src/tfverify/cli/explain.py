@@ -53,7 +53,10 @@ def _section(title: str, groups: list[Lines]) -> Iterator[str]:
     if groups:
         yield from ("", title)
     for lines in groups:
-        yield f"  line {lines.line}{f' and {lines.count - 1} more' if lines.count > 1 else ''}: {lines.text}"
+        yield (
+            f"  line {lines.line}{f' and {lines.count - 1} more' if lines.count > 1 else ''}: "
+            f"{lines.text}"
+        )
         yield from [f"      {lines.meaning}"] if lines.meaning else []
 
 
@@ -83,7 +86,8 @@ def _text(found: Explanation) -> Iterator[str]:
     if found.findings:
         yield from (
             "",
-            "A log shows only symptoms. `tfverify doctor` on that machine names the cause, with commands.",
+            "A log shows only symptoms. `tfverify doctor` on that machine names the cause, with "
+            "commands.",
         )
     else:
         yield "No known fault shows in this log" + (

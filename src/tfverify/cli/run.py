@@ -31,8 +31,12 @@ def _print_help() -> int:
     """pytest's own help would bury ours under two hundred lines."""
     parser = argparse.ArgumentParser(
         prog="tfverify run",
-        description="Verify TensorFlow and time its workloads, as `pytest suites/gpu` does in a checkout.",
-        epilog="pytest's own options work too: -k, -x, -v, -n, --junitxml, --benchmark-json and so on.",
+        description=(
+            "Verify TensorFlow and time its workloads, as `pytest suites/gpu` does in a checkout."
+        ),
+        epilog=(
+            "pytest's own options work too: -k, -x, -v, -n, --junitxml, --benchmark-json and so on."
+        ),
     )
     add_options(parser.add_argument)
     parser.print_help()

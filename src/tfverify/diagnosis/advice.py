@@ -63,8 +63,14 @@ def _obstacle(row: Release, capabilities: list[str], system: str) -> str:
         if compatibility.runs_on(row, capability):
             continue
         if toolkit and toolkit.highest and numbers(capability) > numbers(toolkit.highest):
-            return f"it needs CUDA {row.cuda}, which ends at capability {toolkit.highest}; this card is {capability}"
-        return f"its wheels have code for capability {row.code[0]} and later; this card is {capability}"
+            return (
+                f"it needs CUDA {row.cuda}, which ends at capability {toolkit.highest}; this card "
+                f"is {capability}"
+            )
+        return (
+            f"its wheels have code for capability {row.code[0]} and later; this card is "
+            f"{capability}"
+        )
     return ""
 
 
@@ -117,9 +123,8 @@ def _commands(row: Release, capabilities: list[str], system: str) -> list[str]:
     lines = [pip(*wheels.package_specs(row.latest, capabilities))]
     if wheels.unsearched_folders(row.latest):
         folders = "import glob, nvidia; print(*glob.glob(nvidia.__path__[0] + '/*/lib'), sep=':')"
-        lines.append(
-            f'export LD_LIBRARY_PATH="$(python -c "{folders}")${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"'
-        )
+        rest = "${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+        lines.append(f'export LD_LIBRARY_PATH="$(python -c "{folders}"){rest}"')
     return lines
 
 
@@ -129,7 +134,9 @@ def _notes(row: Release, capabilities: list[str], system: str) -> list[str]:
     only_ptx = [each for each in capabilities if not compatibility.has_machine_code(row.code, each)]
     if only_ptx and len(row.code) > 1:
         notes.append(
-            f"The wheel has only PTX for capability {only_ptx[0]}: first calls compile slowly, and some ops may fail. NVIDIA's container, or a source build with a CUDA that knows the card, has machine code."
+            f"The wheel has only PTX for capability {only_ptx[0]}: first calls compile slowly, "
+            "and some ops may fail. NVIDIA's container, or a source build with a CUDA that knows "
+            "the card, has machine code."
         )
     if branches := [
         last.branch
@@ -143,7 +150,7 @@ def _notes(row: Release, capabilities: list[str], system: str) -> list[str]:
         notes.append(
             "Install the driver in Windows, never inside WSL2."
             if system == "wsl2"
-            else "Later releases need WSL2: see --os wsl2. TensorFlow also needs the Visual C++ Redistributable."
+            else "It needs the Visual C++ Redistributable. For later releases, see --os wsl2."
         )
     return notes
 

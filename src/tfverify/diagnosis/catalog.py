@@ -12,7 +12,8 @@ class Kind:
 GROUPS: dict[str, dict[str, Kind]] = {
     "The environment": {
         "library-missing": Kind(
-            "A CUDA library that the build needs is not installed, or only in another major version.",
+            "A CUDA library that the build needs is not installed, or only in another major "
+            "version.",
             "Install the CUDA extra of the same TensorFlow version.",
         ),
         "library-off-path": Kind(
@@ -97,7 +98,8 @@ GROUPS: dict[str, dict[str, Kind]] = {
     "The driver and the host": {
         "no-nvidia-gpu": Kind("There is no NVIDIA card.", "Run with --device cpu."),
         "driver-missing": Kind(
-            "No driver runs the card: it is not installed, not built for this kernel, refused by Secure Boot, kept out by nouveau, or too new for the card.",
+            "No driver runs the card: it is not installed, not built for this kernel, refused by "
+            "Secure Boot, kept out by nouveau, or too new for the card.",
             "Install or load the driver, as the finding says.",
         ),
         "driver-mismatch": Kind(
@@ -111,7 +113,8 @@ GROUPS: dict[str, dict[str, Kind]] = {
             "cuInit fails, crashes or hangs.", "Reload nvidia_uvm, or reboot."
         ),
         "nvml-missing": Kind(
-            "libnvidia-ml does not load. An error from TensorFlow 2.21 on, which then lists no GPU.",
+            "libnvidia-ml does not load. An error from TensorFlow 2.21 on, which then lists no "
+            "GPU.",
             "Install it, or give the container the `utility` capability.",
         ),
         "container-without-gpu": Kind(

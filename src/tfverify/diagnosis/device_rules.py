@@ -1,4 +1,4 @@
-"""Each card against the driver, the build and cuDNN, and what it did with a pattern and a kernel."""
+"""Each card against the driver, the build and cuDNN, and how its probes went."""
 
 from collections.abc import Iterator
 
@@ -32,7 +32,10 @@ def driver_serves_the_build(machine: Machine) -> Iterator[Finding]:
     where = " in Windows" if windows else " on the host" if machine.host.container else ""
     yield Finding(
         id="driver-too-old",
-        summary=f"The driver supports CUDA {driver.cuda}; TensorFlow {build.version} needs CUDA {numbers(build.cuda)[0]}.",
+        summary=(
+            f"The driver supports CUDA {driver.cuda}; TensorFlow {build.version} needs CUDA "
+            f"{numbers(build.cuda)[0]}."
+        ),
         evidence=(
             f"driver {machine.driver_version or 'of unknown version'}",
             f"built for CUDA {build.cuda}",
@@ -72,7 +75,10 @@ def build_has_code(machine: Machine) -> Iterator[Finding]:
     if build is None or not build.machine_code:
         return
     toolkit = compatibility.toolkit_of(build.cuda)
-    code = f"machine code for {', '.join(build.machine_code)}; PTX for {', '.join(build.ptx) or 'none'}"
+    code = (
+        f"machine code for {', '.join(build.machine_code)}; PTX for "
+        f"{', '.join(build.ptx) or 'none'}"
+    )
     for gpu in machine.gpus:
         if not gpu.capability or compatibility.has_machine_code(build.machine_code, gpu.capability):
             continue
@@ -81,10 +87,16 @@ def build_has_code(machine: Machine) -> Iterator[Finding]:
             yield Finding(
                 id="gpu-too-new",
                 severity="warning",
-                summary=f"TensorFlow {build.version} has only PTX for {card}: first calls compile slowly, and some ops may fail.",
+                summary=(
+                    f"TensorFlow {build.version} has only PTX for {card}: first calls compile "
+                    "slowly, and some ops may fail."
+                ),
                 evidence=(code,),
                 fix=Fix(
-                    summary=f"Use a build for capability {gpu.capability}: a newer release, NVIDIA's TensorFlow container, or one from source."
+                    summary=(
+                        f"Use a build for capability {gpu.capability}: a newer release, NVIDIA's "
+                        "TensorFlow container, or one from source."
+                    )
                 ),
                 topics=(Topic.CODE,),
                 gpu=gpu.index,
@@ -131,7 +143,10 @@ def cudnn_supports_the_card(machine: Machine) -> Iterator[Finding]:
             )
         yield Finding(
             id="cudnn-dropped-gpu",
-            summary=f"cuDNN {cudnn.version} no longer supports {_label(gpu)}, capability {gpu.capability}: convolutions will fail.",
+            summary=(
+                f"cuDNN {cudnn.version} no longer supports {_label(gpu)}, capability "
+                f"{gpu.capability}: convolutions will fail."
+            ),
             evidence=(f"loaded {cudnn.file.path}",),
             fix=Fix(summary=f"Install a cuDNN below {limit}.", commands=tuple(lines)),
             topics=(Topic.CUDNN_SUPPORT,),
@@ -162,7 +177,8 @@ def memory_is_free(machine: Machine) -> Iterator[Finding]:
             continue
         users = card.users if card else ()
         evidence = [
-            f"process {user.pid} ({user.name or 'name unknown'}) holds {user.memory_mib or 'an unknown number of'} MiB"
+            f"process {user.pid} ({user.name or 'name unknown'}) holds "
+            f"{user.memory_mib or 'an unknown number of'} MiB"
             for user in users
         ]
         amount = f"{free} of {gpu.memory_mib} MiB are free" if free is not None else "none is free"
@@ -172,7 +188,10 @@ def memory_is_free(machine: Machine) -> Iterator[Finding]:
             summary=f"Another process holds the memory of {_label(gpu)}: {amount}.",
             evidence=tuple(filter(None, [refused, *evidence])),
             fix=Fix(
-                summary="Stop that process. TensorFlow takes nearly all of a card unless it is started with TF_FORCE_GPU_ALLOW_GROWTH=true.",
+                summary=(
+                    "Stop that process. TensorFlow takes nearly all of a card unless it is "
+                    "started with TF_FORCE_GPU_ALLOW_GROWTH=true."
+                ),
                 commands=(
                     Commands(machine).line("ps", "-fp", ",".join(str(user.pid) for user in users)),
                 )
@@ -197,7 +216,10 @@ def card_computes(machine: Machine) -> Iterator[Finding]:
             summary=f"{_label(gpu)} cannot {task}.",
             evidence=(copy_error or gpu.kernel_error or "",),
             fix=Fix(
-                summary="This is below TensorFlow: look for Xid errors in `dmesg`, reboot, and reinstall the driver. If it stays, suspect the card."
+                summary=(
+                    "This is below TensorFlow: look for Xid errors in `dmesg`, reboot, and "
+                    "reinstall the driver. If it stays, suspect the card."
+                )
             ),
             topics=(Topic.COPY if copy_error else Topic.KERNEL,),
             blocks=(Topic.KERNEL,) if copy_error else (),

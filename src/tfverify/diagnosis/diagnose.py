@@ -93,10 +93,16 @@ def _cuda_versions(machine: Machine) -> Iterator[Finding]:
         and f"the driver's {driver.cuda} is the newest CUDA that it can run; nvidia-smi shows this",
         tools
         and tools.nvcc_version
-        and f"nvcc's {tools.nvcc_version} is that of the toolkit at {tools.nvcc}; TensorFlow does not need nvcc",
+        and (
+            f"nvcc's {tools.nvcc_version} is that of the toolkit at {tools.nvcc}; TensorFlow does "
+            "not need nvcc"
+        ),
         build
         and build.cuda
-        and f"TensorFlow's {build.cuda} is what it was built with; only its major version must be served",
+        and (
+            f"TensorFlow's {build.cuda} is what it was built with; only its major version must be "
+            "served"
+        ),
     )
     if len(lines := tuple(str(line) for line in evidence if line)) > 1:
         summary = "These CUDA versions mean different things, and may differ."

@@ -159,13 +159,19 @@ def _container(machine: Machine, driver: Driver) -> Finding | None:
     has_card = any(re.search(r"nvidia\d+$|dxg$", node) for node in host.device_nodes)
     if has_card and (host.refused_nodes or (nvml and nvml.code == _NVML_UNKNOWN)):
         summary = "The container has lost its access to the GPU, as a systemd reload can cause."
-        fix = "Restart the container. To keep its access, pass each /dev/nvidia* with --device, or use CDI."
+        fix = (
+            "Restart the container. To keep its access, pass each /dev/nvidia* with --device, or "
+            "use CDI."
+        )
     elif has_card and not driver.file.path:
         summary = "The container has the GPU but not the driver's compute libraries."
         fix = "Start it with -e NVIDIA_DRIVER_CAPABILITIES=compute,utility."
     elif not has_card and not (nvml and nvml.cards):
         summary = "The container was started without a GPU."
-        fix = "Start it with --gpus all (Docker), --nv (Apptainer) or an nvidia.com/gpu limit (Kubernetes)."
+        fix = (
+            "Start it with --gpus all (Docker), --nv (Apptainer) or an nvidia.com/gpu limit "
+            "(Kubernetes)."
+        )
     else:
         return None
     names = ("NVIDIA_VISIBLE_DEVICES", "NVIDIA_DRIVER_CAPABILITIES")
@@ -248,7 +254,10 @@ def _why_no_module(machine: Machine) -> tuple[str, str, list[str]]:
             lines,
         )
     if host.secure_boot:
-        fix = "Enrol the module's signing key with `mokutil --import` and confirm it at the next boot, or turn Secure Boot off."
+        fix = (
+            "Enrol the module's signing key with `mokutil --import` and confirm it at the next "
+            "boot, or turn Secure Boot off."
+        )
         return "Secure Boot is on, and most likely refuses the kernel module", fix, []
     return (
         "the kernel module is not loaded",
@@ -278,7 +287,10 @@ def _driver_missing(machine: Machine, driver: Driver) -> Finding | None:
         lines = [Commands(machine).add_to_path([folder])]
     elif host.wsl:
         cause = "Windows does not pass a driver to WSL2"
-        fix = "Install NVIDIA's driver in Windows, never inside WSL2, then run `wsl --update` and `wsl --shutdown` there."
+        fix = (
+            "Install NVIDIA's driver in Windows, never inside WSL2, then run `wsl --update` and "
+            "`wsl --shutdown` there."
+        )
     elif host.tegra:
         cause, fix = "JetPack's CUDA driver is not installed", "Install it."
         lines = Commands(machine).system_install("nvidia-l4t-cuda", "")
@@ -398,7 +410,10 @@ def nvml_loads(machine: Machine) -> Iterator[Finding]:
         id, summary, fix = cause.id, cause.summary, cause.fix
     else:
         id = "nvml-missing"
-        summary = f"NVML {'is not installed' if nvml.code == _NVML_NOT_FOUND else 'does not start'}; {consequence}."
+        summary = (
+            f"NVML {'is not installed' if nvml.code == _NVML_NOT_FOUND else 'does not start'}; "
+            f"{consequence}."
+        )
         branch = numbers(machine.driver_version)[:1]
         package = (
             f"libnvidia-compute-{branch[0]}"

@@ -22,7 +22,8 @@ _NAME = re.compile(
 _CAPABILITY = re.compile(r"major: (\d+) minor: (\d+)|[Cc]ompute ?[Cc]apability:? (\d+)\.(\d+)")
 _MEMORY = re.compile(r"(?:Total memory|totalMemory|deviceMemorySize): ([\d.]{1,10} ?[GM]iB)")
 _LIBRARY = re.compile(
-    r"(opened|Could not load|Couldn't open) (?:dynamic|CUDA) library '?([\w.+-]{1,60}\w)|Loaded cuDNN version (\d+)"
+    r"(opened|Could not load|Couldn't open) (?:dynamic|CUDA) library '?([\w.+-]{1,60}\w)"
+    r"|Loaded cuDNN version (\d+)"
 )
 
 

@@ -104,7 +104,9 @@ def _off_path(machine: Machine, faults: list[_Fault]) -> Finding:
     folders = [re.sub(r"[\\/][^\\/]*$", "", copy) for copy in copies]
     return Finding(
         id="library-off-path",
-        summary=f"{_is(faults)} installed, but not where TensorFlow {machine.tensorflow_version} looks.",
+        summary=(
+            f"{_is(faults)} installed, but not where TensorFlow {machine.tensorflow_version} looks."
+        ),
         evidence=tuple(f"found {copy}" for copy in copies),
         fix=Fix(
             summary=f"Put it on {commands.path_variable}, here and in the shell's start-up file.",
@@ -147,19 +149,12 @@ def _shadowed(machine: Machine, faults: list[_Fault]) -> Finding:
     hidden = [_wheel_copy(machine, fault.file) for fault in faults]
     lines = [commands.drop_from_path(folder)]
     searched = (*machine.build.rpath, *machine.build.runpath) if machine.build else ()
-    wheel = [
-        f.name
-        for f in machine.libraries
-        if f.file.folder == folder and f.required and _wheel_copy(machine, f.file)
-    ]
-    uncovered = [
-        os.path.dirname(_wheel_copy(machine, each.file))
-        for each in machine.libraries
-        if each.name in wheel
-    ]
+    # Taking the folder away must not lose a library whose wheel TensorFlow does not search.
+    losing = (each for each in machine.libraries if each.required and each.file.folder == folder)
+    folders = (os.path.dirname(_wheel_copy(machine, each.file)) for each in losing)
     uncovered = [
         each
-        for each in uncovered
+        for each in filter(None, folders)
         if not any(path.endswith(os.sep.join(each.split(os.sep)[-4:])) for path in searched)
     ]
     if uncovered:

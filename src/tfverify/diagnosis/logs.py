@@ -6,9 +6,11 @@ import re
 from tfverify.diagnosis.compatibility import read_table
 from tfverify.machine.facts import Record
 
-# "W0000 00:00:17.3 31 file.cc:7] ", "2024-01-02 03:04:05.6: W dir/file.cc:7] " or "W dir/file.cc:7] "
+# "W0000 00:00:17.3 31 file.cc:7] ", "2024-01-02 03:04:05.6: W dir/file.cc:7] "
+# or "W dir/file.cc:7] "
 PREFIX = re.compile(
-    r"(?:\d{4}-\d\d-\d\d [\d:.]+: )?\b(?P<level>[IWEF])(?:\d{4} [\d:.]+ +\d+)? (?:[A-Za-z]:)?[\w./\\ -]{1,200}\.(?:cc|h):\d+\] ?"
+    r"(?:\d{4}-\d\d-\d\d [\d:.]+: )?\b(?P<level>[IWEF])(?:\d{4} [\d:.]+ +\d+)? "
+    r"(?:[A-Za-z]:)?[\w./\\ -]{1,200}\.(?:cc|h):\d+\] ?"
 )
 
 

@@ -56,7 +56,10 @@ def overlap(machine: Machine, package: Package) -> Finding | None:
     return Finding(
         id="packages-overlap",
         severity="error" if keep.damaged else "warning",
-        summary=f"{' and '.join(f'{each.name} {each.version}' for each in twins)} install the same files, and overwrite each other.",
+        summary=(
+            f"{' and '.join(f'{each.name} {each.version}' for each in twins)} install the same "
+            "files, and overwrite each other."
+        ),
         evidence=(f"both own {shared}", *changed[:2]),
         fix=Fix(
             summary=f"Remove {', '.join(names)}, then reinstall {keep.name}.", commands=tuple(lines)
@@ -71,7 +74,10 @@ def _damage(machine: Machine, package: Package) -> Finding | None:
         return None
     return Finding(
         id="library-damaged",
-        summary=f"{package.name} {package.version} has {len(lost)} damaged or lost {'files' if lost[1:] else 'file'}.",
+        summary=(
+            f"{package.name} {package.version} has {len(lost)} damaged or lost "
+            f"{'files' if lost[1:] else 'file'}."
+        ),
         evidence=tuple(f"{file.path} {file.problem}" for file in lost[:3]),
         fix=Fix(summary=f"Reinstall {package.name}.", commands=tuple(reinstall(machine, package))),
     )

@@ -74,7 +74,8 @@ def _missing(machine: Machine, wants_gpu: bool) -> Finding:
         )
     elif environment.externally_managed:
         fix, lines = (
-            "This Python belongs to the system. Make a virtual environment (`make verify` does), or name one with --python.",
+            "This Python belongs to the system. Make a virtual environment (`make verify` does), "
+            "or name one with --python.",
             [],
         )
     elif wants_gpu and not windows:
@@ -264,9 +265,14 @@ def is_cuda_build(machine: Machine) -> Iterator[Finding]:
     if machine.host.system == "Windows" and numbers(version)[:2] > numbers(LAST_FOR_WINDOWS)[:2]:
         yield Finding(
             id="windows-native",
-            summary=f"TensorFlow {version} has no GPU support on native Windows; 2.10 was the last.",
+            summary=(
+                f"TensorFlow {version} has no GPU support on native Windows; 2.10 was the last."
+            ),
             fix=Fix(
-                summary="Install TensorFlow inside WSL2, or use 2.10 with Python 3.10, CUDA 11.2 and cuDNN 8.1.",
+                summary=(
+                    "Install TensorFlow inside WSL2, or use 2.10 with Python 3.10, CUDA 11.2 and "
+                    "cuDNN 8.1."
+                ),
                 commands=("wsl --install",),
             ),
             topics=(Topic.CUDA_BUILD,),
@@ -305,7 +311,10 @@ def lists_the_drivers_gpus(machine: Machine) -> Iterator[Finding]:
             yield Finding(
                 id="gpu-ignored",
                 severity="warning" if runtime.gpus else "error",
-                summary=f"TensorFlow passes over GPU {gpu.index} ({gpu.name}), which has only {gpu.multiprocessors} multiprocessors.",
+                summary=(
+                    f"TensorFlow passes over GPU {gpu.index} ({gpu.name}), which has only "
+                    f"{gpu.multiprocessors} multiprocessors."
+                ),
                 fix=Fix(
                     summary="Lower the bar if you want it used.",
                     commands=(
@@ -328,7 +337,10 @@ def lists_the_drivers_gpus(machine: Machine) -> Iterator[Finding]:
                 filter(None, (*absent, *extra, runtime.listing_error, *telling_lines(runtime.log)))
             ),
             fix=Fix(
-                summary="Import TensorFlow with TF_CPP_MAX_VLOG_LEVEL=1 to see each library that it tries."
+                summary=(
+                    "Import TensorFlow with TF_CPP_MAX_VLOG_LEVEL=1 to see each library that it "
+                    "tries."
+                )
             ),
             topics=(Topic.LISTING,),
         )
@@ -341,10 +353,15 @@ def mapped_the_checked_files(machine: Machine) -> Iterator[Finding]:
         if library.file.path and mapped and mapped != [library.file.path]:
             yield Finding(
                 id="library-mismatch",
-                summary=f"TensorFlow mapped another {library.file.soname} than its search path gives.",
+                summary=(
+                    f"TensorFlow mapped another {library.file.soname} than its search path gives."
+                ),
                 evidence=(f"checked {library.file.path}", *(f"mapped {path}" for path in mapped)),
                 fix=Fix(
-                    summary="Something loads it before TensorFlow does: look for a .pth file, sitecustomize.py or LD_PRELOAD."
+                    summary=(
+                        "Something loads it before TensorFlow does: look for a .pth file, "
+                        "sitecustomize.py or LD_PRELOAD."
+                    )
                 ),
                 topics=(Topic.MAPPED,),
             )

@@ -118,7 +118,7 @@ class Interval:
 
 
 def _tails(judged: int) -> tuple[float, float]:
-    """One alarm among many benchmarks fails a run, so they share its risk. A pass needs them all."""
+    """One alarm among many benchmarks fails a run, so they share its risk. A pass needs all."""
     return min(_PASS_TAIL, _ALARM_TAIL / judged), _PASS_TAIL
 
 
@@ -138,8 +138,8 @@ def between_runs(before: Side, after: Side, judged: int, *, drifts: bool = True)
     centre = after.level - before.level
     if not drifts:
         return _interval(centre, centre - below, centre + above)
-    # Contention in the later run can fake a slowdown, and in the earlier one can hide it. A slowdown
-    # that spares the fastest steps, as throttling does, shows in the slow ones.
+    # Contention in the later run can fake a slowdown, and in the earlier one can hide it. A
+    # slowdown that spares the fastest steps, as throttling does, shows in the slow ones.
     high = max(centre + above + before.drift, after.slow_level - before.slow_level)
     return _interval(centre, centre - below - after.drift, high)
 

@@ -105,7 +105,8 @@ def _judgement(
     if unbelievable:
         notes = [
             *notes,
-            f"{1 / interval.ratio:.1f} times as fast is hard to believe: see that both sides do the same work",
+            f"{1 / interval.ratio:.1f} times as fast is hard to believe: see that both sides do "
+            "the same work",
         ]
     return Judgement(
         id=benchmark.id,
@@ -164,7 +165,8 @@ def _judge_metric(
         notes.append(_what_would_settle(earlier, later, interval, tolerance, judged, drifts))
     if drifts and (strays := earlier.strays + later.strays):
         notes.append(
-            f"{strays} of {sum(map(len, sides))} processes lay far from the rest, and were set aside"
+            f"{strays} of {sum(map(len, sides))} processes lay far from the rest, and were set "
+            "aside"
         )
     return _judgement(after, metric, interval, tolerance, outcome, notes)
 
@@ -229,7 +231,10 @@ def judge_pairs(
         if len(first.samples) >= FEWEST_PROCESSES
         else "inconclusive"
     )
-    advice = f"to settle it: more pairs (a larger --time-budget), {_wider_tolerance(interval)}, or a quieter machine"
+    advice = (
+        f"to settle it: more pairs (a larger --time-budget), {_wider_tolerance(interval)}, or a "
+        "quieter machine"
+    )
     return _judgement(
         second, STEP, interval, tolerance, outcome, [advice] if outcome == "inconclusive" else []
     )

@@ -1,4 +1,4 @@
-"""One host's ssh gateway. It lives in a child, since execnet cannot give up on a host that hangs."""
+"""One host's ssh gateway. It lives in a child, as execnet cannot give up on a host that hangs."""
 
 import shlex
 from typing import Any

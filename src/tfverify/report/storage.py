@@ -52,7 +52,10 @@ def _why_not(data: bytes, error: Exception) -> str:
     if not isinstance(error, msgspec.ValidationError):
         return "holds NaN, Infinity or an invalid character, which no valid report does"
     if re.search(r"Expected `float`.*\$\.benchmarks", str(error)):
-        return f"has a sample that is negative, zero or not a number ({str(error).rpartition(' - ')[2]})"
+        return (
+            "has a sample that is negative, zero or not a number "
+            f"({str(error).rpartition(' - ')[2]})"
+        )
     return f"is not a valid report: {error}"
 
 
@@ -74,7 +77,8 @@ def parse_report(data: bytes, name: object) -> Report:
         raise too_deep from None
     if report.format != FORMAT:
         raise UsageError(
-            f"{name}: {_why_not(data, msgspec.ValidationError(f'no format {report.format} exists'))}"
+            f"{name}: "
+            f"{_why_not(data, msgspec.ValidationError(f'no format {report.format} exists'))}"
         )
     for (id, _), count in Counter(each.key for each in report.benchmarks).items():
         if count > 1:

@@ -57,11 +57,13 @@ def _speed(report: Report) -> list[str]:
         lines += ["", *comparison_lines(comparison)]
         if not comparison.gated and report.verdict == "passed":
             lines.append(
-                f"{wording.speed_sentence(comparison)} This run is not a gate; --baseline makes it one."
+                f"{wording.speed_sentence(comparison)} This run is not a gate; --baseline makes "
+                "it one."
             )
     elif rows:
         lines.append(
-            "Speed was not compared: there is no baseline for this hardware. --record-baseline keeps one."
+            "Speed was not compared: there is no baseline for this hardware. --record-baseline "
+            "keeps one."
         )
     return lines
 

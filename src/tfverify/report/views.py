@@ -124,7 +124,10 @@ def _pair_headline(
     broken += f" {comparison.reason}." if comparison.verdict == "failed" else ""
     if mean is None:
         return f"The two have no benchmark in common.{broken}"
-    return f"B takes {mean:.3f} times as long as A (geometric mean).{broken} This is not a gate; --gate makes it one."
+    return (
+        f"B takes {mean:.3f} times as long as A (geometric mean).{broken} This is not a gate; "
+        "--gate makes it one."
+    )
 
 
 def pair(a: Report, b: Report, earlier: Sequence[Benchmark], comparison: Comparison) -> Page:

@@ -17,15 +17,14 @@ _MOST_EVIDENCE = 6
 
 def ran_out_of_memory(error: BaseException) -> bool:
     """cuDNN's autotuner reports it as having found no algorithm."""
-    return (
-        isinstance(error, MemoryError)
-        or (isinstance(error, ChildRaised)
+    return isinstance(error, MemoryError) or (
+        isinstance(error, ChildRaised)
         and (
             error.kind in ("ResourceExhaustedError", "MemoryError")
             or bool(
                 re.search(r"RESOURCE_EXHAUSTED|(?i:out of memory)|Dst tensor is not", error.message)
             )
-        ))
+        )
     )
 
 

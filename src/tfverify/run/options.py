@@ -48,7 +48,10 @@ def add_options(add: Callable[..., object]) -> None:
         "--soak",
         metavar="DURATION",
         type=arguments.duration,
-        help="keep each device under load for this long, as in 10m; fails on a changed value or a sag",
+        help=(
+            "keep each device under load for this long, as in 10m; fails on a changed value or a "
+            "sag"
+        ),
     )
     add(
         "--libtensorflow",

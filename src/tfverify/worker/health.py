@@ -56,24 +56,24 @@ def fill_memory(blocks: int, block_mib: int) -> int:
     return blocks
 
 
-def _differing(a: Any, b: Any, first: Any, count: Any) -> Any:
-    return count + tf.reduce_sum(tf.cast(tf.not_equal(tf.matmul(a, b), first), tf.float32))
+def _multiply(a: Any, b: Any, earlier: Any, count: Any) -> tuple[Any, Any]:
+    product = tf.matmul(a, b)
+    return product, count + tf.reduce_sum(tf.cast(tf.not_equal(product, earlier), tf.float32))
 
 
 @functools.lru_cache(maxsize=1)
 def _product(size: int) -> Callable[[Any], Any]:
     """Adds to a count the values that differ from the first product's, which NumPy confirms."""
     a, b = np.random.RandomState(0).normal(size=(2, size, size)).astype(np.float32)
-    factors = placement.put(a), placement.put(b)
-    first = placement.compiled(lambda a, b: tf.matmul(a, b))(*factors)
+    multiply, factors = placement.compiled(_multiply), (placement.put(a), placement.put(b))
+    first, differing = multiply(*factors, factors[0], placement.put(np.float32(0)))
     rows = slice(None, None, max(size // 64, 1))
     expected = a[rows].astype(np.float64) @ b
     placement.expect_close("the values", placement.fetch(first)[rows], expected, _TOLERANCE)
-    again = placement.compiled(_differing)
     # A comparison that cannot see a difference would pass anything.
-    if not placement.fetch(again(*factors[::-1], first, placement.put(np.float32(0)))):
-        raise placement.WrongResult("two different products compared as equal")
-    return lambda count: again(*factors, first, count)
+    if not placement.fetch(differing):
+        raise placement.WrongResult("a product and its factor compared as equal")
+    return lambda count: multiply(*factors, first, count)[1]
 
 
 def repeat_product(size: int, seconds: float) -> float:

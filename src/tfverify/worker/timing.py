@@ -1,4 +1,4 @@
-"""Times a workload. The parent asks for one sample at a time, so that two workers can take turns."""
+"""Times a workload. The parent asks for one sample at a time, so that workers can take turns."""
 
 from __future__ import annotations
 

@@ -26,8 +26,14 @@ def cudnn_parameters(kernel: Any, bias: Any) -> Any:
 def _lstm(x: Any, h: Any, c: Any, kernel: Any, bias: Any) -> tuple[Any, Any, Any]:
     """`x` is [time, batch, width]. The gates are in the order input, forget, cell, output."""
     if "GPU" in placement.name():
-        y, h, c, _ = tf.raw_ops.CudnnRNN(
-            input=x, input_h=h[None], input_c=c[None], params=cudnn_parameters(kernel, bias)
+        # As Keras calls it: cuDNN 9 has dropped the functions that take no lengths.
+        y, h, c, _, _ = tf.raw_ops.CudnnRNNV3(
+            input=x,
+            input_h=h[None],
+            input_c=c[None],
+            params=cudnn_parameters(kernel, bias),
+            sequence_lengths=np.full(x.shape[1], x.shape[0], np.int32),
+            time_major=True,
         )
         return y, h[0], c[0]
     unused = tf.zeros(WIDTH)

@@ -1,0 +1,171 @@
+"""Breaks a copy of this real install, runs the printed commands in bash, and looks again."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import GTX_1080_TI, H100, NVIDIA, finding, ids, tfverify
+
+SITE = NVIDIA.parent.relative_to(sys.prefix)
+
+
+class Copy:
+    """Its files are hard links to ours, so they are replaced and never edited."""
+
+    def __init__(self, folder):
+        if subprocess.run(["cp", "-al", sys.prefix, folder], capture_output=True).returncode:
+            shutil.rmtree(folder, ignore_errors=True)
+            subprocess.run(["cp", "-a", sys.prefix, folder], check=True)
+        self.python, self.nvidia = folder / "bin/python", folder / SITE / "nvidia"
+
+    def pip(self, verb, *words):
+        subprocess.run(["uv", "-q", "pip", verb, "--python", self.python, *words], check=True)
+
+    def doctor(self, *options):
+        return tfverify("doctor", "--json", "--python", self.python, *options).json
+
+    def mend(self, *expected, fast=True):
+        """Gives the first finding, once the fixes have led to a clean bill and a listed GPU."""
+        before = self.doctor(*["--fast"] * fast)
+        assert sorted(ids(before)) == sorted(expected), before["findings"]
+        errors = [each for each in before["findings"] if each["severity"] == "error"]
+        again = [sys.executable, "-m", "tfverify", "doctor", "--json", "--python", str(self.python)]
+        fixes = "\n".join(line for each in errors for line in each["fix"]["commands"])
+        script = f"{{ {fixes}\n}} >&2\n{shlex.join(again)}"
+        done = subprocess.run(
+            ["bash", "-ec", script], capture_output=True, stdin=subprocess.DEVNULL
+        )
+        assert done.stdout, (script, done.stderr)
+        after = json.loads(done.stdout)
+        assert ids(after, "error", "warning") == [], (script, after["findings"])
+        assert after["machine"]["runtime"]["gpus"]
+        assert before["machine"]["build"] is None or (
+            after["machine"]["runtime"]["version"] == before["machine"]["build"]["version"]
+        )
+        return finding(before, expected[0])
+
+
+@pytest.fixture
+def env(tmp_path, standin, monkeypatch):
+    standin(H100)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    yield Copy(tmp_path / "my env")
+    shutil.rmtree(tmp_path / "my env")
+
+
+def truncate(file):
+    with file.open("rb") as whole:
+        start = whole.read(file.stat().st_size // 2)
+    file.unlink()
+    file.write_bytes(start)
+
+
+def test_a_healthy_install_has_no_error_and_no_warning(env):
+    report = env.doctor()
+
+    assert (report["verdict"], ids(report, "error", "warning")) == ("passed", [])
+    assert all(each["version"] for each in report["machine"]["libraries"])
+    assert {gpu["kernel_error"] for gpu in report["machine"]["driver"]["gpus"]} == {None}
+
+
+def test_library_missing(env):
+    env.pip("uninstall", "nvidia-cudnn-cu12")
+
+    assert "libcudnn.so.9" in env.mend("library-missing")["summary"]
+
+
+def test_library_off_path_in_a_plain_2_21(env):
+    env.pip("install", "tensorflow[and-cuda]==2.21.0")
+
+    assert "libcusolver.so.11" in env.mend("library-off-path")["summary"]
+
+
+def test_library_damaged_beneath_two_others_and_a_second_fault(env):
+    truncate(env.nvidia / "nvjitlink/lib/libnvJitLink.so.12")
+    Path("tensorflow").mkdir()
+    Path("tensorflow/__init__.py").write_text("raise ImportError('from its source directory')")
+
+    assert "libnvJitLink" in env.mend("library-damaged", "tensorflow-shadowed")["summary"]
+
+
+def test_library_damaged_by_a_lost_file(env):
+    (env.nvidia / "cuda_runtime/lib/libcudart.so.12").unlink()
+
+    assert "is gone" in env.mend("library-damaged")["evidence"][0]
+
+
+def test_library_too_old_names_who_pins_it(env):
+    env.pip("install", "--no-deps", "nvidia-cudnn-cu12==9.1.0.70")
+    (env.nvidia.parent / "torch-2.5.dist-info").mkdir()
+    metadata = (
+        "Metadata-Version: 2.1\nName: torch\nVersion: 2.5\nRequires-Dist: "
+        "nvidia-cudnn-cu12==9.1.0.70\n"
+    )
+    (env.nvidia.parent / "torch-2.5.dist-info/METADATA").write_text(metadata)
+
+    assert "torch 2.5 pins" in env.mend("library-too-old")["evidence"][-1]
+
+
+def test_library_shadowed(env, monkeypatch, tmp_path):
+    env.pip("install", "--no-deps", "--target=side", "nvidia-cudnn-cu12==9.1.0.70")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "side/nvidia/cudnn/lib"), prepend=":")
+
+    assert "side/nvidia/cudnn/lib" in env.mend("library-shadowed")["summary"]
+
+
+def test_packages_overlap_in_cudnn(env):
+    env.pip("install", "--no-deps", "nvidia-cudnn-cu13")
+
+    assert "nvidia-cudnn-cu13" in env.mend("packages-overlap")["summary"]
+
+
+def test_packages_overlap_in_tensorflow(env):
+    env.pip("install", "--no-deps", "tensorflow-cpu==2.22.*")
+
+    assert "tensorflow-cpu" in env.mend("packages-overlap")["summary"]
+
+
+def test_tensorflow_cpu_build(env):
+    env.pip("uninstall", "tensorflow", "nvidia-cufft-cu12")
+    env.pip("install", "--no-deps", "tensorflow-cpu==2.22.*")
+
+    assert "without CUDA" in env.mend("tensorflow-cpu-build")["summary"]
+
+
+def test_tensorflow_missing(env):
+    env.pip("uninstall", "tensorflow", "nvidia-cufft-cu12")
+
+    assert "not installed" in env.mend("tensorflow-missing")["summary"]
+
+
+def test_tensorflow_import_failed_in_an_environment_that_pip_made(env):
+    env.pip("install", "--no-deps", "protobuf==4.25.3", "pip")
+    config = env.python.parents[1] / "pyvenv.cfg"
+    kept = [line for line in config.read_text().splitlines(True) if not line.startswith("uv")]
+    config.unlink()
+    config.write_text("".join(kept))
+
+    found = env.mend("tensorflow-import-failed", fast=False)
+
+    assert (
+        "protobuf is 4.25.3" in found["summary"] and "-m pip install" in found["fix"]["commands"][0]
+    )
+
+
+def test_xla_toolchain_with_a_ptxas_that_miscompiles(env, monkeypatch, tmp_path):
+    env.pip("install", "--no-deps", "--target=old", "nvidia-cuda-nvcc-cu12==12.3.103")
+    monkeypatch.setenv("XLA_FLAGS", f"--xla_gpu_cuda_data_dir={tmp_path}/old/nvidia/cuda_nvcc")
+
+    assert "12.3.103" in env.mend("xla-toolchain")["summary"]
+
+
+def test_cudnn_dropped_gpu(env, standin, own_ptxas):
+    standin(GTX_1080_TI)
+
+    assert "6.1" in env.mend("cudnn-dropped-gpu")["summary"]

@@ -1,0 +1,180 @@
+"""A worker that answers from NumPy and from a script, to test a whole run in a second or two.
+
+SCRIPT_FAULTS   "function=action,...": segv, abort, hang, wrong, oom or error
+SCRIPT_SLOW     "FACTOR", or "DEVICE=FACTOR" for one value of CUDA_VISIBLE_DEVICES
+SCRIPT_NOISE    how far processes lie apart (default 0.001)
+SCRIPT_FITS     the largest batch for which there is memory
+SCRIPT_OUTPUT   what a user's model gives
+SCRIPT_RAN_ON   where an add says that it ran
+SCRIPT_SAG      by what the rate is multiplied in each round of a soak
+SCRIPT_PAUSE    how long each benchmark takes to start
+SCRIPT_LOG      a folder that gets a pickle of each call
+"""
+
+import ctypes
+import functools
+import os
+import pickle
+import random
+import runpy
+import signal
+import sys
+import time
+import types
+from pathlib import Path
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+DEVICE = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+state = {"rounds": 0}
+
+
+def setting(name, default=""):
+    return os.environ.get(f"SCRIPT_{name}", default)
+
+
+def raised(kind, message):
+    return type(kind, (Exception,), {})(message)
+
+
+@functools.cache
+def reference():
+    return types.SimpleNamespace(**runpy.run_path(str(FIXTURES / "reference.py")))
+
+
+def numpy():
+    return reference().np
+
+
+def list_gpus():
+    cards = [card.split("|") for card in os.environ["STANDIN_GPUS"].split(";") if card]
+    cards = [cards[int(each)] for each in DEVICE.split(",")] if DEVICE else cards
+    return {"gpus": [{"name": card[0], "capability": card[1]} for card in cards], "mapped": []}
+
+
+def transposed(x, filters, **geometry):
+    if geometry["length"] == 100:
+        raise raised("InvalidArgumentError", "the sizes do not fit")
+    return reference().conv1d_transpose(x, filters, **geometry)
+
+
+def with_gradients(x, filters, upstream, **geometry):
+    gradients = reference().conv1d_transpose_gradients(x, filters, upstream, **geometry)
+    return [transposed(x, filters, **geometry), *gradients]
+
+
+def solve(diagonals, right):
+    np, (above, main, below) = numpy(), diagonals.astype(float)
+    return np.linalg.solve(np.diag(main) + np.diag(above[:-1], 1) + np.diag(below[1:], -1), right)
+
+
+def train(method, *arguments):
+    if method == "perplexity":
+        state["rounds"] += 1
+        return 1000 / state["rounds"]
+    step = {"loss": 3.0, "seconds": 1.0, "rate": 0.01, "error": 0.0, "perplexity": 500.0}
+    return step if method == "advance" else 0.04
+
+
+def start(workload, batch, **inputs):
+    if batch > int(setting("FITS", "1000000")):
+        raise raised("ResourceExhaustedError", "OOM when allocating tensor")
+    device, _, factor = setting("SLOW", "1").rpartition("=")
+    noise = random.uniform(-1, 1) * float(setting("NOISE", "0.001"))
+    state.update(workload=workload, step=0.01 * (1 + noise))
+    state["step"] *= float(factor) if device in ("", DEVICE) else 1
+    time.sleep(float(setting("PAUSE", "0")))
+    return 1.0
+
+
+def finish():
+    own = {"batch": 8, "outputs": [[0.0, float(setting("OUTPUT", "1"))]]}
+    return {"peak_memory_mib": None, **(own if state["workload"] == "own" else {})}
+
+
+def repeat_product(size, seconds):
+    time.sleep(seconds)
+    state["rounds"] += 1
+    return 50.0 * float(setting("SAG", "1")) ** state["rounds"]
+
+
+def descend(weights, x, y):
+    out = numpy().tanh(x @ weights)
+    return weights - x.T @ (2 * (out - y) * (1 - out**2)) / len(x)
+
+
+FUNCTIONS = {
+    "startup.load": lambda: {"version": "2.22.0", "is_cuda": "STANDIN_GPUS" in os.environ},
+    "startup.list_gpus": list_gpus,
+    "placement.use": lambda kind, exact, count: state.update(kind=kind, count=count),
+    "placement.name": lambda: f"{state['kind']}:0",
+    "trials.attempt": lambda op: None,
+    "sessions.hello": lambda mode, words: " ".join(words),
+    "sessions.add": lambda mode, a, b, dtype: {
+        "sum": a + b,
+        "ran_on": setting("RAN_ON", f"{state['kind']}:0"),
+    },
+    "ops.conv1d_transpose": transposed,
+    "ops.conv1d_transpose_with_gradients": with_gradients,
+    "ops.matmul": lambda a, b: a @ b,
+    "ops.conv2d": lambda images, filters: reference().conv2d(images, filters),
+    "ops.fft": lambda signal: numpy().fft.fft(signal),
+    "ops.cholesky": lambda matrix: numpy().linalg.cholesky(matrix),
+    "ops.tridiagonal_solve": solve,
+    "ops.xla_fusion": lambda x: (numpy().sin(x) * numpy().exp(x)).sum(axis=1),
+    "workloads.classifier.classify": lambda model, photos, weights=None: {
+        "logits": numpy().load(FIXTURES / f"data/{model}-logits.npy"),
+        "seconds": 0.1,
+    },
+    "training.begin": lambda workload, **inputs: state.update(rounds=0),
+    "training.call": train,
+    "timing.start": start,
+    "timing.sample": lambda: state["step"] * random.uniform(1, 1.002),
+    "timing.finish": finish,
+    "health.fill_memory": lambda blocks, mib: min(blocks, int(setting("FITS", "1000000"))),
+    "health.repeat_product": repeat_product,
+    "across.copy_between_pairs": lambda mib: [],
+    "across.all_reduce": lambda rows: numpy().stack([rows.sum(axis=0)] * len(rows)),
+    "across.mirrored_step": lambda *data: numpy().stack([descend(*data)] * state["count"]),
+    "across.single_step": descend,
+}
+
+
+def spoiled(value):
+    if isinstance(value, dict):
+        return {key: spoiled(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(spoiled, value)) or [[0, 1, 3]]
+    return value + "?" if isinstance(value, str) else value * 1.01 + 0.1
+
+
+def call(name, *args, **kwargs):
+    if folder := setting("LOG"):
+        record = {
+            "name": name,
+            "args": args,
+            "kwargs": kwargs,
+            "device": DEVICE,
+            "pid": os.getpid(),
+        }
+        partial = Path(folder, f"{time.time_ns()}-{os.getpid()}.partial")
+        partial.write_bytes(pickle.dumps(record))
+        partial.rename(partial.with_suffix(".call"))
+    faults = dict(each.split("=") for each in setting("FAULTS").split(",") if each)
+    action = faults.get(name) or faults.get(f"{name}@{DEVICE}")
+    if action in ("segv", "abort"):
+        ctypes.string_at(0) if action == "segv" else os.abort()
+    while action == "hang":
+        signal.pause()
+    if action in ("oom", "error"):
+        raise raised("ResourceExhaustedError" if action == "oom" else "InternalError", "scripted")
+    result = FUNCTIONS[name](*args, **kwargs)
+    return spoiled(result) if action == "wrong" else result
+
+
+for name in FUNCTIONS:
+    module, _, function = f"tfverify.worker.{name}".rpartition(".")
+    setattr(
+        sys.modules.setdefault(module, types.ModuleType(module)),
+        function,
+        functools.partial(call, name),
+    )

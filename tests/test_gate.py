@@ -1,0 +1,205 @@
+"""Verdicts and exit statuses, on simulated and recorded samples."""
+
+import math
+import multiprocessing
+import os
+import random
+from pathlib import Path
+
+import measure_gate
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+from simulation import benchmark, quiet_samples
+
+from tests.support import machine, report, saved, with_benchmark
+from tfverify.errors import UsageError
+from tfverify.gate import student
+from tfverify.gate.samples import Conditions
+from tfverify.gate.tolerances import Tolerances
+from tfverify.gate.twins import slower_than_twins
+from tfverify.gate.verdicts import judge
+from tfverify.report import baselines
+from tfverify.report.storage import read_report
+
+
+@pytest.fixture
+def gate(command):
+    def run(before, after, *options):
+        return command(
+            "compare", "--gate", saved("a.json", before), saved("b.json", after), *options
+        )
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("after", "status", "said"),
+    [
+        (report(1, 1), 0, "within tolerance"),
+        (report(1, 1, host="node2", machine=machine("H100", "590.1")), 0, "590.1"),
+        (report(0.8, 1), 0, "faster"),
+        (report(0.2, 1), 0, "hard to believe"),
+        (report(1.2, 1), 10, "slower"),
+        (report(1.05, 1), 11, "to settle it"),
+        (report(names=()), 11, "the later run does not have it"),
+        (report(names=("renamed",)), 11, "the baseline does not have it"),
+        (report(machine=machine("NVIDIA A100")), 11, "other hardware"),
+        (report(left_out=("ops/*",)), 11, "left checks out"),
+        (report(1.2, verdict="failed"), 1, "FAILED"),
+        (with_benchmark(report(), batch=32), 11, "the workload changed"),
+        (with_benchmark(report(), workload_version=2), 11, "the workload changed"),
+        (with_benchmark(report(), samples=((0.01, 0.01),)), 11, "at least 3 processes"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_each_case_has_its_status(gate, after, status, said):
+    done = gate(report(), after)
+
+    assert (done.status, said in done.out) == (status, True), done.out
+
+
+def test_a_stored_verdict_on_speed_is_not_believed(gate):
+    assert gate(report(), report(1, 1, verdict="slower")).status == 0
+
+
+def test_a_tolerance_can_be_set_for_one_benchmark(gate):
+    before, after = report(names="ab"), report(1.2, 1, names="ab")
+
+    assert gate(before, after, "--tolerance=a=30").status == 10
+    assert gate(before, after, "--tolerance=a=30", "--tolerance=b=30").status == 0
+
+
+@pytest.mark.parametrize(
+    ("field", "factor", "status"),
+    [
+        ("first_call_s", 1.5, 0),
+        ("first_call_s", 12, 10),
+        ("peak_memory_mib", 1.1, 0),
+        ("peak_memory_mib", 1.5, 10),
+    ],
+)
+def test_first_calls_and_memory_have_looser_tolerances(gate, field, factor, status):
+    before, after = (
+        with_benchmark(report(), **{field: (each,) * 5}) for each in (2.0, 2.0 * factor)
+    )
+
+    assert gate(before, after).status == status
+
+
+def test_the_cards_state_explains_a_slowdown(gate):
+    hot = Conditions(
+        clock_mhz=210, throttle_reasons=("power brake",), other_users=("miner (pid 7)",)
+    )
+    before = with_benchmark(report(), conditions=Conditions(clock_mhz=1980))
+
+    out = gate(before, with_benchmark(report(2, 1), conditions=hot)).out
+
+    assert "210 MHz, against 1980" in out and "power brake" in out and "miner" in out
+
+
+def test_changed_outputs_fail_a_gate_and_rounding_does_not(gate):
+    def giving(*values):
+        return with_benchmark(report(), outputs=(values,))
+
+    assert gate(giving(0.1, 0.9), giving(0.101, 0.899)).status == 0
+    assert gate(giving(0.1, 0.9), giving(0.2, 0.8)).status == 1
+
+
+def test_error_rates_on_a_quiet_machine():
+    unchanged, slower = (measure_gate.rates(measure_gate.quiet_runs(150, f)) for f in (1, 1.1))
+
+    assert unchanged["passed"] >= 0.95 and unchanged["slower"] == 0
+    assert slower["slower"] >= 0.95
+
+
+def test_error_rates_on_the_recorded_trace():
+    same, slower, twice = (
+        measure_gate.rates(list(measure_gate.trace_runs(measure_gate.OWN_TRACE, factor))[::5])
+        for factor in (1, 1.15, 2)
+    )
+
+    assert same["slower"] <= 0.02 and slower["passed"] <= 0.02 and twice["slower"] >= 0.8
+
+
+@pytest.mark.parametrize(("freedom", "table"), [(1, 12.706), (4, 2.776), (9, 2.262), (30, 2.042)])
+def test_students_quantile_matches_the_tables(freedom, table):
+    assert student.quantile(0.025, freedom) == pytest.approx(table, abs=1e-3)
+
+
+samples = st.lists(st.lists(st.floats(1e-6, 1e3), min_size=1, max_size=6), min_size=1, max_size=8)
+
+
+@given(samples, samples, st.floats(0.1, 10))
+def test_an_interval_holds_its_ratio_and_scales_with_the_samples(before, after, factor):
+    scaled = [[factor * sample for sample in process] for process in after]
+
+    one, other = (
+        judge([benchmark(before)], [benchmark(s)], Tolerances())[0] for s in (after, scaled)
+    )
+
+    assert 0 < one.low <= one.ratio <= one.high < math.inf
+    assert other.ratio == pytest.approx(factor * one.ratio, rel=0.06)
+
+
+@given(samples)
+def test_the_same_samples_are_never_slower(same):
+    assert judge([benchmark(same)], [benchmark(same)], Tolerances())[0].outcome != "slower"
+
+
+def test_only_a_card_slower_than_its_own_model_is_pointed_out():
+    rng, factors = random.Random(0), [1, 1, 1.15, 1, 3, 3]
+    cards = [benchmark(quiet_samples(rng, factor), gpu=n) for n, factor in enumerate(factors)]
+    models = dict(enumerate(["H100"] * 4 + ["T4"] * 2))
+
+    assert [each.gpu for each in slower_than_twins(cards, models, Tolerances())] == [2]
+
+
+def test_cards_are_matched_by_uuid_when_a_driver_renumbers_them(gate):
+    def two_cards(factors, uuids):
+        rng, box = random.Random(0), machine(count=2)
+        gpus = tuple(replace(gpu, uuid=uuid) for gpu, uuid in zip(box.gpus, uuids, strict=True))
+        timed = tuple(benchmark(quiet_samples(rng, f), gpu=n) for n, f in enumerate(factors))
+        return report(machine=replace(box, driver=replace(box.driver, gpus=gpus)), benchmarks=timed)
+
+    assert gate(two_cards((1, 2), "xy"), two_cards((2, 1), "yx")).status == 0
+
+
+def test_a_baseline_pools_only_runs_of_the_same_software_and_hardware():
+    for seed, box in enumerate([machine(driver="575.1"), machine(), machine(), machine("A100")]):
+        baselines.record(report(seed=seed, machine=box, created=f"2026-01-0{seed + 1}"))
+    saved(baselines.FOLDER / "failed.json", report(seed=9, verdict="failed"))
+
+    pooled = baselines.for_hardware(baselines.read_baselines(baselines.FOLDER), report())
+
+    assert len(pooled.report.benchmarks[0].samples) == 10
+
+
+@pytest.mark.parametrize("unfit", [{"verdict": "failed"}, {"left_out": ("x",)}, {"benchmarks": ()}])
+def test_an_unfit_report_is_refused_as_a_baseline(gate, unfit):
+    gate(report(**unfit), report()).assert_refused("a.json: cannot be a baseline")
+
+
+def record_and_die():
+    os.fsync = lambda _: os._exit(9)
+    baselines.record(report(seed=5))
+
+
+def test_no_baseline_is_lost_to_a_race_a_kill_or_a_full_disk(monkeypatch):
+    context, same = multiprocessing.get_context("fork"), report()
+    writers = [context.Process(target=baselines.record, args=(same,)) for _ in range(4)]
+    for writer in [*writers, killed := context.Process(target=record_and_die)]:
+        writer.start()
+    for writer in [*writers, killed]:
+        writer.join()
+
+    def full(_):
+        raise OSError(28, os.strerror(28))
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(UsageError, match="No space left"):
+        baselines.record(same)
+
+    kept = baselines.report_files(Path("reports"))
+    assert killed.exitcode == 9 and [read_report(file) for file in kept] == [same] * 4

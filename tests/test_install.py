@@ -1,0 +1,85 @@
+"""Real TensorFlow, through each way of installing tfverify."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT, Done, ids
+
+UV = [sys.executable, "-m", "uv", "--quiet"]
+
+
+def call(*words):
+    done = subprocess.run(list(map(str, words)), capture_output=True, text=True)
+    return Done(done.returncode, done.stdout, done.stderr)
+
+
+def environment(*requirements):
+    subprocess.run([*UV, "venv", "--python", sys.executable, "env"], check=True)
+    subprocess.run([*UV, "pip", "install", "--python", "env", *requirements], check=True)
+
+
+@pytest.fixture
+def source():
+    """A copy, so that building leaves nothing in the checkout."""
+    junk = shutil.ignore_patterns(".*", "reports", "build", "*.egg-info", "__pycache__")
+    return shutil.copytree(ROOT, Path("source").absolute(), ignore=junk)
+
+
+def test_make_verify_passes_on_this_python(source):
+    options = f"ARGS=--device=cpu --report={Path('report.json').absolute()}"
+
+    done = call("make", "-C", source, "verify", f"PYTHON={sys.executable}", options)
+
+    assert done.status == 0, done.out + done.err
+    assert (
+        "verified the CPU only" in done.out and "arithmetic checked, labels not checked" in done.out
+    )
+    assert [len(each["samples"]) for each in done.report["benchmarks"]] == [5, 5, 5]
+
+
+def test_the_wheel_checks_another_environment_from_anywhere(source):
+    subprocess.run([*UV, "build", "--wheel", "--out-dir=dist", source], check=True)
+    environment(*Path("dist").glob("*.whl"))
+    Path("conftest.py").write_text("raise SystemExit('the conftest of the caller was loaded')")
+
+    options = ("--device=cpu", "--level=full", "--report=report.json", "-k", "sessions or c_api")
+    done = call("env/bin/tfverify", "run", "--python", sys.prefix, *options)
+
+    assert done.status == 0, done.out + done.err
+    assert done.outcomes("c-api") == {"c-api/adds-on-the-device[cpu]": "passed"}
+    assert call("env/bin/tfverify", "show", "report.json", "--html=page.html").status == 0
+
+
+def test_a_git_install_names_the_missing_tensorflow(source):
+    for words in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=t", "-c", "user.email=t@example.com", "commit", "-m", "t"],
+    ):
+        subprocess.run(["git", "-C", source, *words], check=True, capture_output=True)
+    environment(f"git+file://{source}")
+
+    done = call("env/bin/tfverify", "run", "--device=cpu", "--report=report.json")
+
+    assert (done.status, ids(done.report)) == (1, ["tensorflow-missing"])
+
+
+@pytest.mark.skipif(
+    sys.version_info >= (3, 12), reason="TensorFlow 2.15 needs Python 3.11 or older"
+)
+def test_installing_changes_nothing_beside_tensorflow_2_15(source):
+    def installed():
+        listing = call(*UV, "pip", "list", "--python=env", "--format=json").out
+        return {each["name"]: each["version"] for each in json.loads(listing)}
+
+    environment("tensorflow-cpu==2.15.1", "numpy==1.26.4")
+    before = installed()
+
+    subprocess.run([*UV, "pip", "install", "--python=env", source], check=True)
+
+    assert before.items() < installed().items() and before["numpy"] == "1.26.4"
