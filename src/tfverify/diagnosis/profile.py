@@ -223,7 +223,8 @@ def write_profile(machine: Machine) -> str:
     if gpus and all(each.capability for each in gpus):
         gpu["compute_capability"] = _same_or_lowest([each.capability for each in gpus])
     if gpus and all(each.memory_mib for each in gpus):
-        gpu["memory"] = _same_or_lowest([_on_the_box(each.memory_mib or 0) for each in gpus])
+        sizes = [_on_the_box(mib) for mib in sorted(each.memory_mib or 0 for each in gpus)]
+        gpu["memory"] = sizes[0] if len(set(sizes)) == 1 else f">={sizes[0]}"
     software = {
         "driver": f">={machine.driver_version}" if gpus and machine.driver_version else "",
         "tensorflow": release(machine.tensorflow_version),

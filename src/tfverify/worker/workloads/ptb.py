@@ -26,7 +26,7 @@ def cudnn_parameters(kernel: Any, bias: Any) -> Any:
 def _lstm(x: Any, h: Any, c: Any, kernel: Any, bias: Any) -> tuple[Any, Any, Any]:
     """`x` is [time, batch, width]. The gates are in the order input, forget, cell, output."""
     if "GPU" in placement.name():
-        # As Keras calls it: cuDNN 9 has dropped the functions that take no lengths.
+        # The version of the op that Keras calls, and so the one that users depend on.
         y, h, c, _, _ = tf.raw_ops.CudnnRNNV3(
             input=x,
             input_h=h[None],
