@@ -22,7 +22,9 @@ LINUX = Host(system="Linux", avx=True)
 WINDOWS = Host(system="Windows", shell="pwsh", vc_runtime=True)
 HEALTHY = Machine(
     host=LINUX,
-    environment=Environment(python="python", version="3.10.11", packages=(Package(name="numpy", version="1.26.4"),)),
+    environment=Environment(
+        python="python", version="3.10.11", packages=(Package(name="numpy", version="1.26.4"),)
+    ),
     build=Build(version="2.10.1", distribution="tensorflow", is_cuda=True, cuda="11.2", cudnn="8"),
     driver=Driver(
         init_code=0, cuda="12.4", gpus=(Gpu(index=0, name="RTX 3060", capability="8.6"),)

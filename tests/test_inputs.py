@@ -219,7 +219,9 @@ def server(monkeypatch):
             self.send_response(404 if way == "absent" else 200)
             self.send_header("Content-Length", "0" if way == "absent" else str(len(CONTENT)))
             self.end_headers()
-            self.wfile.write({"cut": CONTENT[:999], "other": CONTENT[::-1], "absent": b""}.get(way, CONTENT))
+            self.wfile.write(
+                {"cut": CONTENT[:999], "other": CONTENT[::-1], "absent": b""}.get(way, CONTENT)
+            )
 
         def log_message(self, *_):
             pass

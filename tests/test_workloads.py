@@ -101,7 +101,11 @@ def test_tf32_is_within_the_timed_tolerance_and_not_the_exact_one(model, tf, mon
 
     classifier._ready.cache_clear()
     expected = bundled.reference(f"{model}-logits")[:2]
-    assert TOLERANCE < np.abs(logits - expected).max() / np.abs(expected).max() < 2e-2 / 4
+    assert (
+        TOLERANCE
+        < np.abs(logits - expected).max() / np.abs(expected).max()
+        < classifier._TOLERANCES["float32"] / 5
+    )
 
 
 @pytest.mark.parametrize("id", ["mnist-train-step", "mnist-train-step-mixed-float16"])

@@ -55,7 +55,7 @@ def attempt(name, *args, **kwargs):
     except placement.WrongResult:
         pass  # nothing is computed here
     except Exception as error:
-        refused[f"{name} {kwargs.get('workload', '')}".strip()] = repr(error)[:600]
+        refused[f"{name} {kwargs.get('workload', '')}".strip()] = str(error)[:900]
 
 
 def bytes_copied(source, destination):

@@ -36,7 +36,8 @@ def test_every_graph_of_a_full_run_is_placed_on_the_gpu(standin, script, scripte
     assert "ResizeBicubic" in result["refused"].pop("placement.run"), "a host-only op is refused"
     assert result["refused"] == {}
     wanted = (
-        "CudnnRNNBackpropV3 Conv3D DepthwiseConv2dNative NcclAllReduce TridiagonalSolve NotEqual"
+        "CudnnRNNBackpropV3 Conv3D DepthwiseConv2dNative CollectiveReduceV2 TridiagonalSolve "
+        "NotEqual"
     )
     assert {*wanted.split(), "Conv2DBackpropFilter", "FusedBatchNormV3"} <= set(result["placed"])
     assert result["copies"] == [[6, 0], [0, 6]], "each step of a bandwidth benchmark copies"

@@ -155,6 +155,7 @@ CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t n, CUstream s) 
 CUresult cuStreamCreate(CUstream *s, unsigned flags) { return *s = malloc(1), CUDA_SUCCESS; }
 CUresult cuStreamWaitEvent(CUstream s, CUevent e, unsigned flags) { return CUDA_SUCCESS; }
 CUresult cuStreamSynchronize(CUstream s) { return CUDA_SUCCESS; }
+CUresult cuStreamIsCapturing(CUstream s, CUstreamCaptureStatus *status) { return *status = CU_STREAM_CAPTURE_STATUS_NONE, CUDA_SUCCESS; }
 CUresult cuEventCreate(CUevent *e, unsigned flags) { return *e = malloc(1), CUDA_SUCCESS; }
 CUresult cuEventRecord(CUevent e, CUstream s) { return CUDA_SUCCESS; }
 CUresult cuEventQuery(CUevent e) { return CUDA_SUCCESS; }

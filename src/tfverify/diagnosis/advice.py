@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from typing import Any
 
 from tfverify.diagnosis import compatibility, wheels
 from tfverify.diagnosis.compatibility import Release
@@ -165,7 +166,7 @@ def advise(capabilities: list[str], system: str, wanted: Release | None = None) 
             summary=f"No release of TensorFlow runs on capability {', '.join(capabilities)}.",
         )
     source_build = _source_build(row, capabilities, system)
-    needs = {
+    needs: dict[str, Any] = {
         "tensorflow": row.latest,
         "python": " to ".join(dict.fromkeys(row.python)),
         "cuda": row.cuda,

@@ -86,7 +86,7 @@ def _damage(machine: Machine, package: Package) -> Finding | None:
 def tensorflow_files(machine: Machine) -> Finding | None:
     """TensorFlow's own wheel: overwritten by a twin, or damaged."""
     package = wheels.tensorflow_package(machine)
-    return package and (overlap(machine, package) or _damage(machine, package))
+    return (overlap(machine, package) or _damage(machine, package)) if package else None
 
 
 def nvidia_wheels_are_whole(machine: Machine, already: list[Finding]) -> Iterator[Finding]:

@@ -66,6 +66,7 @@ def _missing(machine: Machine, wants_gpu: bool) -> Finding:
         if all(compatibility.runs_on(row, gpu.capability) for gpu in machine.gpus if gpu.capability)
     ] or rows
     fix = "Install it, or name the interpreter that has it with --python."
+    lines: list[str]
     if not rows:
         newest = compatibility.releases()[0]
         fix, lines = (

@@ -77,14 +77,12 @@ def _what_would_settle(
 ) -> str:
     ways = []
     for count in _MORE_PROCESSES:
-        more = (
+        earlier, later = (
             replace(side, count=max(count, side.count), freedom=max(count - 1, side.freedom))
             for side in (before, after)
         )
-        if (
-            outcome_of(between_runs(*more, judged=judged, drifts=drifts), tolerance)
-            != "inconclusive"
-        ):
+        narrower = between_runs(earlier, later, judged, drifts=drifts)
+        if outcome_of(narrower, tolerance) != "inconclusive":
             ways.append(f"more runs, about {count} processes a side")
             break
     ways.append(_wider_tolerance(interval))

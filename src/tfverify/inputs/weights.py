@@ -33,10 +33,16 @@ def _keras_order() -> list[int]:
     return order
 
 
+def _number(layer: str) -> int:
+    """Keras 3 names layers conv2d, conv2d_1, conv2d_2 and so on."""
+    found = re.search(r"_(\d+)$", layer)
+    return int(found[1]) if found else 0
+
+
 def _stored_layers(file: Any) -> list[list[Any]]:
     """Each layer's arrays, from Keras's classic format or from Keras 3's .weights.h5."""
     if "layers" in file and "layer_names" not in file.attrs:
-        names = sorted(file["layers"], key=lambda name: int(re.sub(r".*_|^\D+|\D", "", name) or 0))
+        names = sorted(file["layers"], key=_number)
         groups = (file["layers"][name].get("vars", {}) for name in names)
         return [[group[key] for key in sorted(group)] for group in groups]
     root = file.get("model_weights", file)

@@ -83,7 +83,7 @@ def read_build(environment: Environment, system: str) -> Build | None:
     if not info and not environment.installed_origin:
         return None
     package = _distribution(environment, info.get("is_cuda_build"))
-    build = {
+    build: dict[str, Any] = {
         "folder": str(folder),
         "version": package.version if package else "",
         "distribution": package.name if package else "",

@@ -117,7 +117,7 @@ def _read_packages(import_path: tuple[str, ...]) -> tuple[Package, ...]:
 
 
 def _tools(prefix: Path) -> dict[str, str]:
-    tools = {}
+    tools: dict[str, str] = {}
     history = read_if_there(prefix / "conda-meta/history")
     used = re.findall(r"(?m)^# cmd: (\S*(?:conda|mamba))\s", history)
     for command in [*used[:1], os.environ.get("CONDA_EXE", ""), *_CONDA_TOOLS]:

@@ -93,7 +93,7 @@ class Training:
         embedding, *layers, kernel, bias = self._weights
         x, after = tf.gather(embedding, words), []
         for first in range(0, 2 * LAYERS, 2):
-            x, h, c = _lstm(x, *state[first : first + 2], *layers[first : first + 2])  # type: ignore[call-arg]
+            x, h, c = _lstm(x, *state[first : first + 2], *layers[first : first + 2])
             after += [h, c]
         return tf.nn.bias_add(tf.matmul(tf.reshape(x, [-1, WIDTH]), kernel), bias), after
 

@@ -11,7 +11,7 @@ from tfverify.worker.workloads import classifier
 
 STAGES = ((64, 3), (128, 4), (256, 6), (512, 3))
 
-_MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+_MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 
 
 def seeded_layer(index: int, *shape: int) -> list[Any]:
