@@ -23,7 +23,7 @@ from tfverify.report.fleet import Node
 from tfverify.report.format import new_report
 from tfverify.report.storage import read_report, write_report
 
-SAMPLE = Path(__file__).resolve().parent.parent / "tests/data/format-1/report.json"
+SAMPLE = Path(__file__).resolve().parent.parent / "tests/data/format-1/baseline.json"
 
 
 def simulated(rng: random.Random, own: list[float], slow: Collection[int]) -> list[Node]:

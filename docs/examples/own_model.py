@@ -1,5 +1,7 @@
 """A model for `tfverify run --workload own_model.py`."""
 
+from __future__ import annotations
+
 import numpy as np
 import tensorflow as tf
 

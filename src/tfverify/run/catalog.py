@@ -63,6 +63,8 @@ class Spec:
         capability, release = _NEEDS.get(dtype, ("", ""))
         if gpu and gpu.capability and numbers(gpu.capability) < numbers(capability):
             return f"not supported: {dtype} needs capability {capability}"
+        # Older releases take minutes for a step in float16 on a CPU.
+        release = _NEEDS["bfloat16"][1] if release and gpu is None else release
         if numbers(tensorflow) < numbers(release):
             return f"not supported: {dtype} needs TensorFlow {release}"
         return ""
