@@ -32,6 +32,15 @@ def test_outliers_drift_and_findings_are_grouped(command):
     assert [each["hosts"] for each in done.json["findings"]] == [["old1", "old2"]]
 
 
+@pytest.mark.parametrize("earlier_runs", [0, 2])
+def test_a_folder_of_one_host_fails_with_its_latest_run(command, earlier_runs):
+    for number in range(earlier_runs):
+        saved(f"all/{number}.json", report(created="2026-01-01"))
+    saved("all/latest.json", report(verdict="failed", created="2026-02-01"))
+
+    assert command("compare", "all").status == 1
+
+
 def test_an_outlier_fails_only_a_gate(command):
     write("all", [1, 1, 1, 1.3])
 

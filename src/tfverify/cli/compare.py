@@ -94,7 +94,7 @@ def _page(options: argparse.Namespace) -> Page:
         )
     nodes = read_nodes([file for path in paths for file in _files(path)], aliases)
     reports = [node.report for node in nodes if node.report]
-    if len({node.host for node in nodes}) == 1 and len(reports) == len(nodes):
+    if len({node.host for node in nodes}) == 1 and len(reports) == len(nodes) > 1:
         if options.gate:
             raise UsageError(
                 "--gate judges one run against one baseline, or a fleet; these are runs of one host"

@@ -22,6 +22,7 @@ from tfverify.remote.visit import Errand, no_report, visit
 from tfverify.report import fleet_views
 from tfverify.report.fleet import read_nodes
 from tfverify.report.storage import write_report
+from tfverify.report.wording import counted
 from tfverify.run import arguments
 from tfverify.run.catalog import SPECS
 from tfverify.run.options import add_options
@@ -110,7 +111,7 @@ def _gather(files: dict[str, Path], errand: Errand, jobs: int) -> None:
     for host, file in files.items():
         if not file.exists():
             write_report(no_report(host, errand, "host-not-run"), file)
-    progress(f"running on {len(files)} hosts, up to {jobs} at once")
+    progress(f"running on {counted(len(files), 'host')}, up to {jobs} at once")
     pool = ThreadPoolExecutor(jobs)
     with Children() as children:
         try:

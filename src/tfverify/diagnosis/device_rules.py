@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from tfverify.diagnosis import compatibility, wheels
 from tfverify.diagnosis.commands import Commands
-from tfverify.diagnosis.driver_rules import install_driver
 from tfverify.diagnosis.findings import Finding, Fix, Topic
+from tfverify.diagnosis.kernel_module import install_driver
 from tfverify.machine.facts import Build, Gpu, Machine
 from tfverify.versions import numbers
 

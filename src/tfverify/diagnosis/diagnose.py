@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from tfverify.diagnosis import device_rules, driver_rules, tensorflow_rules
+from tfverify.diagnosis import device_rules, driver_rules, import_rules, tensorflow_rules
 from tfverify.diagnosis.findings import Finding, Topic
 from tfverify.diagnosis.library_rules import libraries_load
 from tfverify.diagnosis.logs import recognise
@@ -113,7 +113,7 @@ def diagnose(
     machine: Machine, profile: Profile | None = None, wants_gpu: bool = True
 ) -> list[Finding]:
     findings = _gpu_findings(machine) if wants_gpu else []
-    findings += tensorflow_rules.tensorflow_imports(machine, wants_gpu)
+    findings += import_rules.tensorflow_imports(machine, wants_gpu)
     if wants_gpu:
         # The wheels that a missing library calls for include XLA's tools.
         installs_wheels = any(each.id == "library-missing" and each.is_error for each in findings)

@@ -68,9 +68,10 @@ def _page(
 ) -> Page:
     counts = Counter(outcome.verdict for outcome in outcomes)
     tally = ", ".join(f"{count} {each}" for each, count in counts.most_common())
-    headline = f"{len(outcomes)} hosts: {tally}."
+    size = wording.counted(len(outcomes), "host")
+    headline = f"{size}: {tally}."
     page = Page(
-        f"tfverify: a {kind} of {len(outcomes)} hosts",
+        f"tfverify: a {kind} of {size}",
         verdict,
         f"{verdict.upper()}: {headline}"
         if verdict

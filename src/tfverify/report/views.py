@@ -218,7 +218,7 @@ def history(reports: Sequence[Report]) -> Page:
     runs = sorted(reports, key=lambda report: report.created)
     page = Page(
         f"tfverify: the history of {runs[0].host}",
-        None,
+        None if runs[-1].verdict == "passed" else runs[-1].verdict,
         f"{len(runs)} runs of {runs[0].host}; the latest {runs[-1].verdict}.",
     )
     page.findings = [("latest", f) for f in runs[-1].findings if f.severity != "info"]
@@ -259,7 +259,7 @@ def history(reports: Sequence[Report]) -> Page:
     page.data = {
         "format": FORMAT,
         "kind": "history",
-        "verdict": None,
+        "verdict": page.verdict,
         "outliers": [],
         "benchmarks": page.records,
     }

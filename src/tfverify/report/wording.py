@@ -13,6 +13,10 @@ from tfverify.report.format import LAYERS, Check, Comparison, Report
 _STATUSES = {"failed": "FAILED", "blocked": "blocked", "passed": "ok", "skipped": "skipped"}
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
 def duration(seconds: float) -> str:
     return f"{seconds:,.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
 

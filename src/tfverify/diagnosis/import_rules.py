@@ -1,0 +1,252 @@
+"""Why TensorFlow is absent, or does not import."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.version import InvalidVersion
+
+from tfverify.diagnosis import compatibility, wheels
+from tfverify.diagnosis.commands import Commands
+from tfverify.diagnosis.findings import Finding, Fix, Topic
+from tfverify.diagnosis.logs import telling_lines
+from tfverify.diagnosis.package_rules import reinstall, tensorflow_files
+from tfverify.machine.facts import Machine
+from tfverify.machine.names import canonical
+from tfverify.versions import numbers
+
+_MODULES = {"protobuf": "google", "absl-py": "absl", "grpcio": "grpc"}
+# `import tensorflow` reaches these in every release.
+_ALWAYS_IMPORTED = ("numpy", "protobuf", "absl-py", "wrapt")
+
+
+def _on_import(id: str, summary: str, evidence: list[str], fix: str, lines: list[str]) -> Finding:
+    return Finding(
+        id=id,
+        summary=summary,
+        evidence=tuple(filter(None, evidence)),
+        fix=Fix(summary=fix, commands=tuple(lines)),
+        topics=(Topic.IMPORT,),
+    )
+
+
+def is_shadowed(machine: Machine) -> bool:
+    origin = machine.environment.tensorflow_origin
+    installed = machine.build is not None and os.path.dirname(origin) == machine.build.folder
+    return bool(origin) and not installed
+
+
+def _shadowed(machine: Machine) -> Finding:
+    environment, commands = machine.environment, Commands(machine)
+    origin = environment.tensorflow_origin
+    is_package = os.path.basename(origin).startswith("__init__")
+    path = os.path.dirname(origin) if is_package else origin
+    renamed = os.path.join(os.path.dirname(path), "my_" + os.path.basename(path))
+    move = ("Move-Item",) if machine.host.shell == "pwsh" else ("mv", "-n", "--")
+    return _on_import(
+        "tensorflow-shadowed",
+        f"`import tensorflow` finds {path}, which is not an installed TensorFlow.",
+        [environment.installed_origin and f"hidden {environment.installed_origin}"],
+        "Work from another folder, or rename it.",
+        [commands.line(*move, path, renamed)],
+    )
+
+
+def _missing(machine: Machine, wants_gpu: bool) -> Finding:
+    environment, commands = machine.environment, Commands(machine)
+    windows = machine.host.system == "Windows"
+    rows = [row for row in compatibility.releases() if row.runs_python(environment.version)]
+    rows = [
+        row
+        for row in rows
+        if all(compatibility.runs_on(row, gpu.capability) for gpu in machine.gpus if gpu.capability)
+    ] or rows
+    fix = "Install it, or name the interpreter that has it with --python."
+    lines: list[str]
+    if not rows:
+        newest = compatibility.releases()[0]
+        fix, lines = (
+            f"Use Python {' to '.join(newest.python)}, which TensorFlow {newest.version} supports.",
+            [],
+        )
+    elif environment.externally_managed:
+        fix, lines = (
+            "This Python belongs to the system. Make a virtual environment (`make verify` does), "
+            "or name one with --python.",
+            [],
+        )
+    elif wants_gpu and not windows:
+        lines = wheels.install_with_cuda(machine, rows[0].latest)
+    else:
+        lines = commands.install(f"tensorflow=={rows[0].latest}")
+    return _on_import(
+        "tensorflow-missing",
+        f"TensorFlow is not installed for {environment.python}.",
+        [f"Python {environment.version}"],
+        fix,
+        lines,
+    )
+
+
+def _unmet(machine: Machine, requirement: Requirement) -> str:
+    """What is installed instead, or "" where the requirement is met."""
+    package = machine.environment.package(canonical(requirement.name))
+    if package is None:
+        return f"{requirement.name} is not installed"
+    try:
+        met = requirement.specifier.contains(package.version, prereleases=True)
+    except InvalidVersion:
+        met = True
+    return "" if met else f"{package.name} is {package.version}"
+
+
+def _culprits(machine: Machine, trace: str | None) -> list[Requirement]:
+    """Dependencies out of bounds. With no trace of a failure, only those known to break it."""
+    row = compatibility.release_of(machine.tensorflow_version)
+    stated = {
+        each.name: each for each in wheels.requirements(wheels.tensorflow_package(machine), machine)
+    }
+    fatal = {
+        pin.name: pin for pin in map(Requirement, row.pins if row else ()) if _unmet(machine, pin)
+    }
+    for name, pin in fatal.items():
+        pin.specifier &= stated[name].specifier if name in stated else ""
+    unmet = {name: each for name, each in stated.items() if _unmet(machine, each)}
+    if trace is None:
+        absent = (
+            []
+            if wheels.from_conda(machine)
+            else [name for name in _ALWAYS_IMPORTED if not machine.environment.package(name)]
+        )
+        protobuf = machine.environment.package("protobuf")
+        # Generated code refuses a protobuf runtime older than itself.
+        if protobuf and (5,) <= numbers(wheels.lowest_allowed(stated.get("protobuf"))) > numbers(
+            protobuf.version
+        ):
+            absent.append("protobuf")
+        return list(({name: unmet[name] for name in absent if name in unmet} | fatal).values())
+    named = {
+        name: each
+        for name, each in unmet.items()
+        if _MODULES.get(name, name.replace("-", "_")) in trace
+    }
+    return list(((named | fatal) or unmet).values())
+
+
+def _import_failed(machine: Machine) -> Finding | None:
+    runtime, host, commands = machine.runtime, machine.host, Commands(machine)
+    if runtime and not runtime.import_error:
+        return None
+    error = runtime.import_error if runtime else ""
+    trace = f"{runtime.import_trace}\n{runtime.log}" if runtime else None
+    lines = [line for line in error.splitlines() if line.strip()]
+    causes = [line for line in lines[1:] if re.match(r"\w+Error", line)]
+    evidence = [*lines[:1], *causes[:2], *(telling_lines(runtime.log) if runtime else ())]
+    version = machine.tensorflow_version
+    illegal = "SIGILL" in error or "illegal instruction" in error
+    if host.avx is False and (illegal or not (runtime or wheels.from_conda(machine))):
+        fix = (
+            "Pass the host's CPU through to this virtual machine (the CPU type `host`)."
+            if host.virtual
+            else "Use a build from source, or conda-forge's, which does not assume AVX."
+        )
+        return _on_import(
+            "cpu-without-avx",
+            "TensorFlow's wheels need AVX, which this CPU does not have.",
+            [host.cpu_model, *evidence],
+            fix,
+            [],
+        )
+
+    summary = f"TensorFlow {version} does not import"
+    if host.vc_runtime is False:
+        winget = commands.line(
+            "winget",
+            "install",
+            "--silent",
+            "--accept-package-agreements",
+            "--accept-source-agreements",
+            "Microsoft.VCRedist.2015+.x64",
+        )
+        return _on_import(
+            "tensorflow-import-failed",
+            f"{summary}: the Visual C++ runtime is missing.",
+            ["msvcp140_1.dll is not found", *evidence],
+            "Install the Visual C++ Redistributable.",
+            [winget],
+        )
+    if needed := re.search(
+        r"(\S*libstdc\+\+\S*): version .((?:GLIBCXX|CXXABI)_[\d.]+)", f"{error}{trace}"
+    ):
+        folder = os.path.dirname(needed[1])
+        if machine.environment.made_by == "conda":
+            cure = commands.conda_install("libstdcxx-ng>=12")
+        elif folder in host.variables.get("LD_LIBRARY_PATH", "").split(":"):
+            cure = [commands.drop_from_path(folder)]
+        else:
+            cure = commands.system_install("libstdc++6", "libstdc++")
+        return _on_import(
+            "tensorflow-import-failed",
+            f"{summary}: {needed[1]} is too old.",
+            evidence,
+            f"Use a libstdc++ that has {needed[2]}.",
+            cure,
+        )
+    if culprits := _culprits(machine, trace):
+        specs = [str(each) for each in culprits]
+        state = "; ".join(f"{_unmet(machine, each)}, and it needs {each}" for each in culprits)
+        install = commands.conda_install if wheels.from_conda(machine) else commands.install
+        return _on_import(
+            "tensorflow-import-failed",
+            f"{summary}: {state}.",
+            evidence,
+            f"Install {' and '.join(specs)}.",
+            install(*specs),
+        )
+    if runtime is None:
+        return None
+    # A package that is installed, and named last in the failure, is most likely broken.
+    named = re.findall(r"No module named '(\w+)|-packages/(\w+)/", f"{trace}\n{error}")
+    last = canonical("".join(named[-1])) if named else ""
+    package = machine.environment.package(
+        {module: name for name, module in _MODULES.items()}.get(last, last)
+    )
+    if package:
+        return _on_import(
+            "tensorflow-import-failed",
+            f"{summary}; it fails inside {package.name}, for an unknown cause.",
+            evidence,
+            f"Reinstall {package.name}.",
+            reinstall(machine, package),
+        )
+    return _on_import(
+        "tensorflow-import-failed",
+        f"{summary}. The cause is unknown.",
+        evidence,
+        "The report holds the whole traceback.",
+        [],
+    )
+
+
+def tensorflow_imports(machine: Machine, wants_gpu: bool) -> Iterator[Finding]:
+    if is_shadowed(machine):
+        yield _shadowed(machine)
+    if machine.build is None:
+        yield _missing(machine, wants_gpu)
+        return
+    failure, files = _import_failed(machine), tensorflow_files(machine)
+    if files is None:
+        yield from filter(None, [failure])
+        return
+    imported = machine.runtime is not None and not machine.runtime.import_error
+    if files.id == "packages-overlap" and failure is None:
+        harmful = wants_gpu and not machine.build.is_cuda
+        yield replace(
+            files,
+            severity="error" if harmful else "warning",
+            topics=(Topic.CUDA_BUILD if wants_gpu else Topic.IMPORT,),
+        )
+    else:
+        yield replace(files, severity="warning" if imported else "error", topics=(Topic.IMPORT,))
