@@ -200,7 +200,7 @@ def test_batches_follow_the_card_and_precisions_its_capability():
     cards = [Gpu(index=0, memory_mib=mib) for mib in (1996, 11162, 81559)]
     pascal = Gpu(index=0, capability="6.1")
 
-    assert [specs["resnet-50"].sized(card).batch for card in cards] == [32, 128, 512]
+    assert [specs["resnet-50"].sized(card).batch for card in cards] == [32, 128, 256]
     assert "capability 8.0" in specs["conv3d-bfloat16"].why_unsupported(pascal, "2.22.0")
     assert not specs["conv3d-float16"].why_unsupported(pascal, "2.22.0")
 

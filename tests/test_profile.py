@@ -36,10 +36,11 @@ def test_the_released_profile_opens_whole():
     "data",
     [
         CLEAN.encode("utf-8-sig"),
+        CLEAN.replace(" ", "\xa0").encode(),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.replace('"6.1"', "6.1").replace('"2.20"', "2.20").replace("11 GB", "11gb").encode(),
     ],
-    ids=["bom", "utf-16", "loose"],
+    ids=["bom", "pasted", "utf-16", "loose"],
 )
 def test_a_profile_reads_the_same_however_it_was_saved(data):
     Path("p.toml").write_bytes(data)

@@ -138,6 +138,14 @@ def test_a_hostile_name_stays_text(name, copies, command):
     assert ElementTree.parse("x").find(".//script") is None
 
 
+def test_reports_are_ordered_by_the_instant_whatever_their_time_zone():
+    times = ["", "2026-01-01T12:00:00.5+0530", "2026-01-01T10:00:00Z", "2026-01-01T06:00:00-05:00"]
+
+    moments = [report(created=each).moment for each in times]
+
+    assert moments == sorted(set(moments))
+
+
 def test_an_output_never_overwrites_an_input(command):
     command("show", saved("a.json", report()), "--html=a.json").assert_refused("would overwrite")
 

@@ -124,8 +124,8 @@ def _unknown(kind: str, name: str, known: list[str]) -> ProfileError:
 
 def parse_profile(text: str) -> Profile:
     try:
-        # As text, an unquoted 2.20 stays 2.20.
-        document = tomllib.loads(text, parse_float=str)
+        # As text, an unquoted 2.20 stays 2.20. No-break spaces come with text from the web.
+        document = tomllib.loads(text.replace("\xa0", " "), parse_float=str)
     except (ValueError, RecursionError) as error:
         raise ProfileError(
             f"is not valid TOML: {error}. Put text and versions in straight quotes"

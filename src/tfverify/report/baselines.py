@@ -51,7 +51,7 @@ def read_baselines(path: Path) -> list[Baseline]:
 
 def _pooled(runs: list[Baseline]) -> Baseline:
     """The newest run, with the samples of earlier ones of the same software and workloads."""
-    newest, *earlier = sorted(runs, key=lambda run: (run.report.created, run.name), reverse=True)
+    newest, *earlier = sorted(runs, key=lambda run: (run.report.moment, run.name), reverse=True)
     # A copy of a file is not a second run.
     distinct = {
         run.report.benchmarks: run

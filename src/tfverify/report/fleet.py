@@ -55,7 +55,7 @@ def read_nodes(files: Iterable[Path], aliases: dict[str, str] | None = None) -> 
 def latest(nodes: Iterable[Node]) -> dict[str, Node]:
     """Each host's newest report. One that cannot be read may be the newest, so it counts."""
     by_age = sorted(
-        nodes, key=lambda node: (node.report is None, node.report.created if node.report else "")
+        nodes, key=lambda node: (node.report is None, node.report.moment if node.report else 0)
     )
     return dict(sorted({node.host: node for node in by_age}.items()))
 

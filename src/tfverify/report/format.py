@@ -2,6 +2,7 @@
 
 import datetime
 import platform
+import re
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -79,6 +80,16 @@ class Report(Record, frozen=True):
     profile: Profile | None = None
     comparison: Comparison | None = None
     machine: Machine | None = None
+
+    @property
+    def moment(self) -> float:
+        """For putting reports in order. PowerShell re-saves `created` in the local time zone."""
+        text = re.sub(r"\.(\d+)", lambda found: f".{found[1][:6]:0<6}", self.created)
+        text = re.sub(r"(?<=:\d\d)(\.\d+)?([+-]\d\d)(\d\d)$", r"\1\2:\3", text)
+        try:
+            return datetime.datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
+        except (ValueError, OverflowError, OSError):
+            return 0.0
 
     @property
     def is_broken(self) -> bool:

@@ -215,7 +215,7 @@ def pair(a: Report, b: Report, earlier: Sequence[Benchmark], comparison: Compari
 
 
 def history(reports: Sequence[Report]) -> Page:
-    runs = sorted(reports, key=lambda report: report.created)
+    runs = sorted(reports, key=lambda report: report.moment)
     page = Page(
         f"tfverify: the history of {runs[0].host}",
         None if runs[-1].verdict == "passed" else runs[-1].verdict,

@@ -140,7 +140,7 @@ _RESNET = Spec(
     "resnet-50",
     1,
     "classifier",
-    512,
+    256,
     functools.partial(_photos, "resnet", 224),
     sizing=Sizing(32, 4),
 )

@@ -16,6 +16,8 @@ from tfverify.run.worker import Worker
 PROCESSES = 5
 # In each process: at least the fewest samples, and more while they are cheap.
 _FEWEST_SAMPLES, _MOST_SAMPLES, _SAMPLING_S = 5, 30, 1.5
+# The full level has eight times as many benchmarks, and processes count for more than samples.
+_FULL_SAMPLING_S = 0.6
 
 
 @dataclass
@@ -81,7 +83,7 @@ def _time_once(worker: Worker, watcher: Watcher, timing: Timing) -> None:
     first_call_s = worker.run("timing.start", **timing.spec.arguments())
     watcher.take()
     samples: list[float] = []
-    end = time.monotonic() + _SAMPLING_S
+    end = time.monotonic() + (_FULL_SAMPLING_S if timing.spec.full else _SAMPLING_S)
     while len(samples) < (_MOST_SAMPLES if time.monotonic() < end else _FEWEST_SAMPLES):
         samples.append(worker.run("timing.sample"))
     timing.readings += watcher.take(own=(worker.pid,))
