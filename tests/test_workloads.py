@@ -1,6 +1,10 @@
 """Each workload on real TensorFlow: right as it is, and caught when its arithmetic is wrong."""
 
+import functools
+import hashlib
+import http.server
 import sys
+import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +14,8 @@ import pytest
 from tests.support import ROOT
 from tfverify.child.process import ChildRaised, Children
 from tfverify.inputs import bundled, text, weights
+from tfverify.inputs.cache import ASSETS
+from tfverify.inputs.images import read_image
 from tfverify.run.catalog import SPECS, read_specs
 from tfverify.run.worker import Target, Worker
 
@@ -257,7 +263,7 @@ def test_an_unusable_own_model_says_why(body, error):
         exercise(read_specs([Path("net.py")])[-1])
 
 
-def test_keras_own_weight_files_load_in_the_right_order(tf, tmp_path):
+def test_keras_own_weight_files_load_in_the_right_order(tf, tmp_path, monkeypatch, command):
     import h5py
     import keras_models
     from keras.src.legacy.saving.legacy_h5_format import save_weights_to_hdf5_group
@@ -276,7 +282,22 @@ def test_keras_own_weight_files_load_in_the_right_order(tf, tmp_path):
                 index, part = map(int, key.split("."))
                 seeded = classifier.seeded_layer(index, *arrays[f"{index}.0"].shape)
                 np.testing.assert_array_equal(array, seeded[part])
-    logits = classifier.classify("inception", bundled.photos()[:1], str(converted))["logits"]
-    np.testing.assert_allclose(
-        logits, bundled.reference("inception-logits")[:1], atol=1e-3 * np.abs(logits).max()
-    )
+
+    files = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), files) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/classic.h5"
+        checksum = f"md5:{hashlib.md5(Path('classic.h5').read_bytes()).hexdigest()}"
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setitem(
+            ASSETS, "inception-v3", replace(ASSETS["inception-v3"], url=url, checksum=checksum)
+        )
+        done = command(
+            "classify", photo := ROOT / "fixtures/data/photos/chelsea.png", "--device=cpu", "--json"
+        )
+        server.shutdown()
+
+    scores = tf.nn.softmax(model(read_image(photo, 299)[None] / 127.5 - 1))[0].numpy()
+    top = done.json["images"][0]["top"]
+    assert [each["class"] for each in top] == list(np.argsort(-scores)[:5])
+    assert top[0]["score"] == pytest.approx(scores.max(), rel=1e-3)

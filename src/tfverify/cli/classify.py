@@ -34,7 +34,9 @@ _TOP = 5
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, path = parser.add_argument, arguments.path_option
     add("images", metavar="IMAGE", nargs="+", type=path, help="a photo, or a folder of them")
-    add("--model", choices=list(weights.MODELS), default="inception-v3", help="default: the first")
+    add(
+        "--model", choices=list(weights.MODELS), default="inception-v3", help="default: %(default)s"
+    )
     add(
         "--weights",
         metavar="FILE",
