@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from tests.support import ROOT, TESTS, machine, report, saved
 from tfverify.diagnosis.findings import Finding, Fix
 from tfverify.errors import UsageError
+from tfverify.report.format import EXIT_STATUS
 from tfverify.report.redaction import redact
 from tfverify.report.storage import parse_report, read_report, to_json
 
@@ -38,7 +39,7 @@ def test_a_released_report_opens_whole_and_fits_the_schema(file, command):
 
     assert contains(json.loads(to_json(read_report(file))), written)
     jsonschema.validate(written, json.loads((ROOT / "docs/report.schema.json").read_text()))
-    assert command("show", file, "--html=page.html").status in (0, 1)
+    assert command("show", file, "--html=page.html").status == EXIT_STATUS[written["verdict"]]
 
 
 def test_a_report_with_only_the_fixed_keys_can_be_gated(command):
