@@ -179,3 +179,18 @@ def test_a_hosts_file_reads_as_a_clean_one(encoding):
     )
 
     assert [host.lower() for host in read_hosts([], Path("hosts"))] == ["a1", "me@a2.example.org"]
+
+
+@needs_sshd
+@pytest.mark.parametrize(
+    "option",
+    ["--soak=1m", "--expect=p.toml", "--baseline=b", "--workload=m.py", "--libtensorflow=l"],
+)
+def test_a_rerun_that_asks_for_more_does_not_reuse_a_pass(hosts, command, option):
+    hosts("node1", up=False)
+    support.saved("out/node1.json", support.report())
+    Path("p.toml").write_text("[gpu]\ncount = 8")
+    rerun = ("fleet", "node1", "--ssh-config=ssh_config", "--out=out", "--rerun")
+
+    assert command(*rerun).status == 0
+    assert command(*rerun, option).status == 1

@@ -14,6 +14,7 @@ from typing import Any
 from tfverify.child.process import Children
 from tfverify.cli import output
 from tfverify.cli.device import progress
+from tfverify.diagnosis.profile import Profile
 from tfverify.errors import UsageError
 from tfverify.files import check_writable, read_bytes, read_text
 from tfverify.gate.tolerances import parse_tolerances
@@ -21,6 +22,7 @@ from tfverify.remote.hosts import read_hosts, report_name
 from tfverify.remote.visit import Errand, no_report, visit
 from tfverify.report import fleet_views
 from tfverify.report.fleet import read_nodes
+from tfverify.report.format import Report
 from tfverify.report.storage import write_report
 from tfverify.report.wording import counted
 from tfverify.run import arguments
@@ -90,7 +92,26 @@ def _folder(options: argparse.Namespace) -> Path:
     return options.out or Path("reports", f"fleet-{datetime.datetime.now():%Y-%m-%dT%H%M%S}")
 
 
-def _still_to_do(files: dict[str, Path], options: argparse.Namespace) -> list[str]:
+def _covers(report: Report, options: argparse.Namespace, profile: Profile | None) -> bool:
+    """An earlier pass says nothing of what its run was not asked to check."""
+    passed = [check.id for check in report.checks if check.outcome == "passed"]
+    asked = {"health/soak": options.soak, "c-api/": options.libtensorflow}
+    own = {each.id for each in report.benchmarks if each.id.startswith("own-")}
+    return bool(
+        report.level == options.level
+        and options.device in ("auto", report.device)
+        and profile in (None, report.profile)
+        and (options.k or not report.left_out)
+        and (options.gpu or not report.gpus_left_out)
+        and (not options.baseline or (report.comparison and report.comparison.gated))
+        and len(own) >= len(options.workload or ())
+        and all(any(id.startswith(start) for id in passed) for start in asked if asked[start])
+    )
+
+
+def _still_to_do(
+    files: dict[str, Path], options: argparse.Namespace, profile: Profile | None
+) -> list[str]:
     present = {host: file for host, file in files.items() if file.exists()}
     if present and not options.rerun:
         first = next(iter(present.values()))
@@ -98,10 +119,7 @@ def _still_to_do(files: dict[str, Path], options: argparse.Namespace) -> list[st
     done = {
         host
         for host, node in zip(present, read_nodes(present.values()), strict=True)
-        if node.report
-        and node.verdict == "passed"
-        and (node.report.level == options.level and options.device in ("auto", node.report.device))
-        and (options.k or not node.report.left_out)
+        if node.report and node.verdict == "passed" and _covers(node.report, options, profile)
     }
     return [host for host in files if host not in done]
 
@@ -130,14 +148,14 @@ def main(options: argparse.Namespace) -> int:
     files = {host: folder / report_name(host) for host in hosts}
     given = [each.partition("=")[0] for each in options.tolerance or () if each.startswith("own-")]
     tolerances = parse_tolerances(options.tolerance or [], [*(s.id for s in SPECS), *given])
-    arguments.read_profile(options.expect)
+    profile = arguments.read_profile(options.expect)
     if options.ssh_config:
         read_bytes(options.ssh_config, limit_mib=16)
     if not shutil.which("ssh"):
         raise UsageError("there is no ssh on the PATH; install OpenSSH's client")
     inputs = filter(None, (options.hosts, options.expect, options.ssh_config))
     output.check(options, [*files.values(), *inputs])
-    waiting = _still_to_do(files, options)
+    waiting = _still_to_do(files, options, profile)
     check_writable(files[hosts[0]])
     errand = Errand(
         arguments=_run_arguments(options),
