@@ -105,9 +105,7 @@ def main(options: argparse.Namespace) -> int:
         machine = read_files(children, find_python(options.python))
         wanted = _release(options.tensorflow, machine) if options.tensorflow else None
         capabilities = _capabilities(options, children, machine)
-    here = (
-        "windows" if machine.host.system == "Windows" else "wsl2" if machine.host.wsl else "linux"
-    )
+    here = "windows" if machine.host.is_windows else "wsl2" if machine.host.wsl else "linux"
     for_here = options.gpu is None and options.capability is None
     on_arm = re.search(r"(?i)\bg[hb]\d|spark|jetson|orin|xavier|tx[12]", options.gpu or "")
     system = (

@@ -1,8 +1,9 @@
 """What to install for a card."""
 
 import re
-import shlex
-from typing import Any
+from collections.abc import Iterator
+
+from msgspec.structs import replace
 
 from tfverify.diagnosis import compatibility
 from tfverify.diagnosis.compatibility import LAST_FOR_WINDOWS, Release
@@ -41,67 +42,47 @@ def capability_of(name: str) -> str:
     cards = compatibility.read_table("cards", dict[str, tuple[_Card, ...]])["cards"]
     # "A100-80GB" must not read as an A10080.
     # Nor must a vGPU's profile, as in "GRID A10-24Q", become part of the model.
-    key = model_name(re.sub(r"\b\d+ ?GB\b|\bGRID\b|(-\d+)+[QCAB]\b", "", name, flags=re.I)).replace(
-        "-", ""
-    )
+    model = re.sub(r"\b\d+ ?GB\b|\bGRID\b|(-\d+)+[QCAB]\b", "", name, flags=re.I)
+    key = model_name(model).replace("-", "")
     return next((card.capability for card in cards if re.match(card.pattern, key)), "")
 
 
 def release_from(build: Build, python: str) -> Release:
     """For a release that is newer than the tables."""
-    version = release(python)
-    return Release(
-        version=release(build.version),
-        latest=build.version,
-        python=(version, version),
-        cuda=release(build.cuda),
-        cudnn=build.cudnn,
-        code=build.machine_code,
+    pythons, cuda, code = (
+        (release(python), release(python)),
+        release(build.cuda),
+        build.machine_code,
     )
+    return Release(release(build.version), build.version, pythons, cuda, build.cudnn, code)
 
 
 def _obstacle(row: Release, capabilities: list[str], system: str) -> str:
     if system == "windows" and numbers(row.version) > numbers(LAST_FOR_WINDOWS)[:2]:
         return "it has no GPU support on native Windows, where 2.10 was the last; use WSL2"
     toolkit = compatibility.toolkit_of(row.cuda)
-    for capability in capabilities:
-        if compatibility.runs_on(row, capability):
-            continue
-        if toolkit and toolkit.highest and numbers(capability) > numbers(toolkit.highest):
-            return (
-                f"it needs CUDA {row.cuda}, which ends at capability {toolkit.highest}; this card "
-                f"is {capability}"
-            )
-        return (
-            f"its wheels have code for capability {', '.join(row.code)}; this card is {capability}"
-        )
-    return ""
+    capability = next((c for c in capabilities if not compatibility.runs_on(row, c)), None)
+    if capability is None:
+        return ""
+    why = f"its wheels have code for capability {', '.join(row.code)}"
+    if toolkit and toolkit.highest and numbers(capability) > numbers(toolkit.highest):
+        why = f"it needs CUDA {row.cuda}, which ends at capability {toolkit.highest}"
+    return f"{why}; this card is {capability}"
 
 
 def _source_build(row: Release, capabilities: list[str], system: str) -> SourceBuild | None:
-    toolkit = compatibility.toolkit_of(row.cuda)
+    toolkit, version = compatibility.toolkit_of(row.cuda), numbers(row.version)
     lowest, highest = (toolkit.lowest, toolkit.highest) if toolkit else ("", "")
-    if not all(
-        numbers(lowest) <= numbers(capability) <= numbers(highest or "99")
-        for capability in capabilities
-    ):
+    if not all(numbers(lowest) <= numbers(c) <= numbers(highest or "99") for c in capabilities):
         return None
     compiler = row.compiler or "the one that the release's install guide names"
     if system == "windows":
-        if numbers(row.version) > numbers(LAST_FOR_WINDOWS)[:2]:
+        if version > numbers(LAST_FOR_WINDOWS)[:2]:
             return None
-        compiler = (
-            "MSVC 2019"
-            if numbers(row.version) >= (2, 1)
-            else "MSVC 2017"
-            if numbers(row.version) >= (1, 14)
-            else "MSVC 2015 update 3"
-        )
-    return SourceBuild(
-        bazel=row.bazel or "the version in the release's .bazelversion",
-        compiler=compiler,
-        capabilities=",".join(capabilities),
-    )
+        older = "MSVC 2017" if version >= (1, 14) else "MSVC 2015 update 3"
+        compiler = "MSVC 2019" if version >= (2, 1) else older
+    bazel = row.bazel or "the version in the release's .bazelversion"
+    return SourceBuild(bazel, compiler, ",".join(capabilities))
 
 
 def _commands(row: Release, capabilities: list[str], system: str) -> list[str]:
@@ -110,58 +91,39 @@ def _commands(row: Release, capabilities: list[str], system: str) -> list[str]:
 
     if system == "windows" or numbers(row.cuda) <= (11, 0):
         name = "tensorflow" if numbers(row.version) >= (2, 1) else "tensorflow-gpu"
-        toolkit = [
-            "conda",
-            "install",
-            "-y",
-            "-c",
-            "conda-forge",
-            f"cudatoolkit={row.cuda}",
-            f"cudnn={wheels.conda_cudnn(row.cudnn)}",
+        toolkit = f"cudatoolkit={row.cuda} cudnn={wheels.conda_cudnn(row.cudnn)}"
+        lines = [
+            f"conda install -y -c conda-forge {toolkit}",
+            pip(f"{name}=={row.latest}", *row.pins),
         ]
-        path = (
-            []
-            if system == "windows"
-            else ['export LD_LIBRARY_PATH="$CONDA_PREFIX/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"']
-        )
-        return [shlex.join(toolkit), pip(f"{name}=={row.latest}", *row.pins), *path]
-    lines = [pip(*wheels.package_specs(row.latest, capabilities))]
-    if wheels.unsearched_folders(row.latest):
-        folders = "import glob, nvidia; print(*glob.glob(nvidia.__path__[0] + '/*/lib'), sep=':')"
-        rest = "${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
-        lines.append(f'export LD_LIBRARY_PATH="$(python -c "{folders}"){rest}"')
-    return lines
+        folders = "" if system == "windows" else "$CONDA_PREFIX/lib"
+    else:
+        lines = [pip(*wheels.package_specs(row.latest, capabilities))]
+        script = "import glob, nvidia; print(*glob.glob(nvidia.__path__[0] + '/*/lib'), sep=':')"
+        folders = f'$(python -c "{script}")' if wheels.unsearched_folders(row.latest) else ""
+    export = f'export LD_LIBRARY_PATH="{folders}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"'
+    return [*lines, export] if folders else lines
 
 
-def _notes(row: Release, capabilities: list[str], system: str) -> list[str]:
-    notes = []
+def _notes(row: Release, capabilities: list[str], system: str, python: str) -> Iterator[str]:
     oldest = min(capabilities, key=numbers, default="99")
-    only_ptx = [
-        capability
-        for capability in capabilities
-        if not compatibility.has_machine_code(row.code, capability)
-    ]
+    only_ptx = [c for c in capabilities if not compatibility.has_machine_code(row.code, c)]
     if only_ptx and len(row.code) > 1:
-        notes.append(
+        yield (
             f"The wheel has only PTX for capability {only_ptx[0]}: first calls compile slowly, "
             "and some ops may fail. NVIDIA's container, or a source build with a CUDA that knows "
             "the card, has machine code."
         )
-    if branches := [
-        last.branch
-        for last in compatibility.cuda().last_branches
-        if numbers(oldest) < numbers(last.below)
-    ]:
-        notes.append(f"Driver branch {min(branches)} is the last for this card.")
+    if branch := compatibility.last_branch(oldest):
+        yield f"Driver branch {branch} is the last for this card."
     if wheels.cudnn_pin(row.cuda, row.cudnn, capabilities):
-        notes.append(f"cuDNN {compatibility.cudnn_limit(oldest)} and later have dropped this card.")
-    if system != "linux":
-        notes.append(
-            "Install the driver in Windows, never inside WSL2."
-            if system == "wsl2"
-            else "It needs the Visual C++ Redistributable. For later releases, see --os wsl2."
-        )
-    return notes
+        yield f"cuDNN {compatibility.cudnn_limit(oldest)} and later have dropped this card."
+    if system == "wsl2":
+        yield "Install the driver in Windows, never inside WSL2."
+    if system == "windows":
+        yield "It needs the Visual C++ Redistributable. For later releases, see --os wsl2."
+    if python and not row.runs_python(python):
+        yield f"It does not run on Python {release(python)}."
 
 
 def advise(
@@ -173,49 +135,24 @@ def advise(
     row = wanted or next(iter(usable), None)
     if row is None:
         return Advice(
-            works=False,
-            summary=f"No release of TensorFlow runs on capability {', '.join(capabilities)}.",
+            False, f"No release of TensorFlow runs on capability {', '.join(capabilities)}."
         )
     source_build = _source_build(row, capabilities, system)
     if system == "aarch64":
         return Advice(works=True, summary=ARM_BUILDS, source_build=source_build)
-    needs: dict[str, Any] = {
-        "tensorflow": row.latest,
-        "python": " to ".join(dict.fromkeys(row.python)),
-        "cuda": row.cuda,
-        "cudnn": row.cudnn,
-    }
+    pythons = " to ".join(dict.fromkeys(row.python))
+    advice = Advice(True, "", row.latest, pythons, row.cuda, row.cudnn, source_build=source_build)
     if why := _obstacle(row, capabilities, system):
+        summary = f"TensorFlow {row.version} cannot use this card: {why}."
         instead = (f"The newest that works is {usable[0].latest}.",) if usable else ()
-        return Advice(
-            works=False,
-            summary=f"TensorFlow {row.version} cannot use this card: {why}.",
-            notes=instead,
-            source_build=source_build,
-            **needs,
-        )
+        return replace(advice, works=False, summary=summary, notes=instead)
     toolkit = compatibility.toolkit_of(row.cuda)
-    claim = (
-        "is the newest that works"
-        if not wanted
-        else "works"
-        if capabilities
-        else f"needs capability {row.code[0]} or later"
-    )
-    drivers = [
-        toolkit.lowest_driver(system != "linux") if toolkit else "",
-        *map(compatibility.first_driver, capabilities),
-    ]
-    return Advice(
-        works=True,
-        summary=f"TensorFlow {row.latest} {claim}.",
-        lowest_driver=max(drivers, key=numbers),
+    claim = "works" if capabilities else f"needs capability {row.code[0]} or later"
+    drivers = [toolkit.lowest_driver(system != "linux") if toolkit else ""]
+    return replace(
+        advice,
+        summary=f"TensorFlow {row.latest} {claim if wanted else 'is the newest that works'}.",
+        lowest_driver=max([*drivers, *map(compatibility.first_driver, capabilities)], key=numbers),
         commands=tuple(_commands(row, capabilities, system)),
-        notes=(
-            *_notes(row, capabilities, system),
-            *[f"It does not run on Python {release(python)}."]
-            * bool(python and not row.runs_python(python)),
-        ),
-        source_build=source_build,
-        **needs,
+        notes=tuple(_notes(row, capabilities, system, python)),
     )

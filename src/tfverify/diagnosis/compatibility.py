@@ -93,6 +93,12 @@ def first_driver(capability: str) -> str:
     return cuda().first_drivers.get(capability, "")
 
 
+def last_branch(capability: str) -> int | None:
+    """The last driver branch for this capability, if later ones have dropped it."""
+    lasts = (row for row in cuda().last_branches if () < numbers(capability) < numbers(row.below))
+    return min((row.branch for row in lasts), default=None)
+
+
 def cudnn_limit(capability: str) -> str:
     """The first cuDNN that no longer runs on this capability, or ""."""
     drops = (row for row in cuda().cudnn_drops if numbers(capability) < numbers(row.below))
@@ -105,14 +111,13 @@ def has_machine_code(code: tuple[str, ...], capability: str) -> bool:
     return any(numbers(target)[:1] == card[:1] and numbers(target) <= card for target in code)
 
 
-def has_ptx(ptx: tuple[str, ...], capability: str) -> bool:
+def has_code(machine_code: tuple[str, ...], ptx: tuple[str, ...], capability: str) -> bool:
     """PTX runs on its own capability and every later one."""
-    return any(numbers(target) <= numbers(capability) for target in ptx)
+    has_ptx = any(numbers(target) <= numbers(capability) for target in ptx)
+    return has_ptx or has_machine_code(machine_code, capability)
 
 
 def runs_on(row: Release, capability: str) -> bool:
     toolkit = toolkit_of(row.cuda)
     too_new = toolkit and toolkit.highest and numbers(capability) > numbers(toolkit.highest)
-    return not too_new and (
-        has_machine_code(row.code, capability) or has_ptx(row.code[-1:], capability)
-    )
+    return not too_new and has_code(row.code, row.code[-1:], capability)

@@ -64,6 +64,10 @@ class Host(Record, frozen=True):
     vc_runtime: bool | None = None
     variables: dict[str, str] = {}
 
+    @property
+    def is_windows(self) -> bool:
+        return self.system == "Windows"
+
 
 class DamagedFile(Record, frozen=True):
     path: str
@@ -315,6 +319,10 @@ class Machine(Record, frozen=True):
         return self.driver.gpus if self.driver else ()
 
     @property
+    def cards(self) -> tuple[NvmlCard, ...]:
+        return self.nvml.cards if self.nvml else ()
+
+    @property
     def driver_version(self) -> str:
         in_file_name = self.driver and re.search(r"\.so\.(\d{3}\.[\d.]+)$", self.driver.file.path)
         return (
@@ -336,7 +344,6 @@ class Machine(Record, frozen=True):
 
     def card(self, gpu: Gpu) -> NvmlCard | None:
         """NVML numbers cards its own way, and a MIG slice shares only its PCI id with one."""
-        cards = self.nvml.cards if self.nvml else ()
-        by_uuid = (card for card in cards if gpu.uuid and card.uuid == gpu.uuid)
-        by_bus = (card for card in cards if gpu.pci_id and card.pci_id == gpu.pci_id)
+        by_uuid = (card for card in self.cards if gpu.uuid and card.uuid == gpu.uuid)
+        by_bus = (card for card in self.cards if gpu.pci_id and card.pci_id == gpu.pci_id)
         return next(by_uuid, None) or next(by_bus, None)

@@ -22,7 +22,7 @@ from tfverify.machine.toolchain import read_toolchain
 def read_files(children: Children, python: str, root: Path = Path("/")) -> Machine:
     """The host, the environment and the build. Quick, and loads nothing."""
     host, environment = read_host(root), read_environment(children, python)
-    if host.system == "Windows":
+    if host.is_windows:
         runtime = Loader(environment).resolve("msvcp140_1.dll", Elf())
         host = replace(host, vc_runtime=bool(runtime.path))
     return Machine(host=host, environment=environment, build=read_build(environment, host.system))
@@ -31,9 +31,7 @@ def read_files(children: Children, python: str, root: Path = Path("/")) -> Machi
 def _libcuda(loader: Loader, machine: Machine) -> LibraryFile:
     build = machine.build
     caller = Elf(rpath=build.rpath, runpath=build.runpath) if build else Elf()
-    return loader.resolve(
-        "nvcuda.dll" if machine.host.system == "Windows" else "libcuda.so.1", caller
-    )
+    return loader.resolve("nvcuda.dll" if machine.host.is_windows else "libcuda.so.1", caller)
 
 
 def sign_of_gpu(machine: Machine) -> bool:

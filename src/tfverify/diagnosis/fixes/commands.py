@@ -36,7 +36,8 @@ class Commands:
         self._host = machine.host
         self._environment = machine.environment
         self._shell = {"tcsh": "csh"}.get(machine.host.shell, machine.host.shell)
-        self.path_variable = "PATH" if machine.host.system == "Windows" else "LD_LIBRARY_PATH"
+        self.path_variable = "PATH" if machine.host.is_windows else "LD_LIBRARY_PATH"
+        self._separator = ";" if machine.host.is_windows else ":"
 
     def quote(self, word: str) -> str:
         if _PLAIN.fullmatch(word) and not word.startswith("@"):
@@ -59,49 +60,30 @@ class Commands:
 
     def set(self, name: str, value: str) -> str:
         if self._shell == "cmd":
-            return f"set {name}=" + re.sub(
-                r'"[^"]*"|[\^&|<>()%]',
-                lambda found: found[0] if found[0][0] == '"' else f"^{found[0]}",
-                value,
-            )
+            special = r'"[^"]*"|[\^&|<>()%]'
+            return f"set {name}=" + re.sub(special, lambda m: "^" * (m[0][0] != '"') + m[0], value)
         if self._shell == "pwsh":
             return f"$env:{name} = '{self.quote(' ' + value)[2:]}"
         forms = {"fish": "set -gx {} {}", "csh": "setenv {} {}"}
         return forms.get(self._shell, "export {}={}").format(name, self.quote(value))
 
     def unset(self, name: str) -> str:
-        forms = {
-            "fish": "set -e {}",
-            "csh": "unsetenv {}",
-            "pwsh": "Remove-Item Env:{}",
-            "cmd": "set {}=",
-        }
-        return forms.get(self._shell, "unset {}").format(name)
+        forms = {"fish": "set -e {}", "csh": "unsetenv {}", "pwsh": "Remove-Item Env:{}"}
+        return {**forms, "cmd": "set {}="}.get(self._shell, "unset {}").format(name)
 
     def add_to_path(self, folders: list[str]) -> str:
-        name = self.path_variable
-        separator = ";" if name == "PATH" else ":"
-        joined = separator.join(dict.fromkeys(folders))
-        if self._shell == "cmd":
-            return (
-                f"{self.set(name, joined)};%{name}%"
-                if "%" in joined
-                else f'set "{name}={joined};%{name}%"'
-            )
+        name, joined = self.path_variable, self._separator.join(dict.fromkeys(folders))
+        if self._shell == "cmd" and "%" not in joined:
+            return f'set "{name}={joined};%{name}%"'
         if self._shell == "pwsh":
-            return f"{self.set(name, joined + separator)} + $env:{name}"
-        if self._shell == "fish":
-            return f"{self.set(name, joined)} ${name}"
-        if self._shell == "csh":
-            return self.set(name, joined) + (
-                f':"${name}"' if self._host.variables.get(name) else ""
-            )
-        return f"{self.set(name, joined)}${{{name}:+:${name}}}"
+            return f"{self.set(name, joined + self._separator)} + $env:{name}"
+        in_csh = f':"${name}"' if self._host.variables.get(name) else ""
+        rest = {"cmd": f";%{name}%", "fish": f" ${name}", "csh": in_csh}
+        return self.set(name, joined) + rest.get(self._shell, f"${{{name}:+:${name}}}")
 
     def drop_from_path(self, folder: str) -> str:
         """A filter and not a new value, so that several fixes can follow each other."""
-        name = self.path_variable
-        separator = ";" if name == "PATH" else ":"
+        name, separator = self.path_variable, self._separator
         entries = self._host.variables.get(name, "").split(separator)
         same = ntpath.normcase if name == "PATH" else os.path.normpath
         spellings = [e for e in entries if same(e).rstrip("\\") == same(folder).rstrip("\\")]
@@ -151,10 +133,8 @@ class Commands:
         """Nothing where the distribution, or the package's name in it, is unknown."""
         family = set(self._host.distributions)
         if debian and family & {"debian", "ubuntu"}:
-            return [
-                self.as_root("apt-get", "update"),
-                self.as_root("apt-get", "install", "-y", debian),
-            ]
+            steps = (("update",), ("install", "-y", debian))
+            return [self.as_root("apt-get", *step) for step in steps]
         if fedora and family & {"fedora", "rhel"}:
             return [self.as_root("dnf", "install", "-y", fedora)]
         return []

@@ -32,85 +32,57 @@ def wrong_kind_of_module(machine: Machine) -> tuple[str, str, list[str]] | None:
         return None
     branch = numbers(host.module_version or host.installed_driver)[:1]
     on_ubuntu = branch and "ubuntu" in host.distributions and not host.container
-    package = (
-        f"nvidia-driver-{branch[0] if suffix else min(branch[0], 580)}{suffix}" if on_ubuntu else ""
+    number = (branch[0] if suffix else min(branch[0], 580)) if on_ubuntu else None
+    lines = (
+        Commands(machine).system_install(f"nvidia-driver-{number}{suffix}", "") if number else []
     )
-    return (
-        f"the {have} kernel module does not drive this card",
-        f"Install the {need} one, and reboot.",
-        Commands(machine).system_install(package, ""),
-    )
+    cause = f"the {have} kernel module does not drive this card"
+    return cause, f"Install the {need} one, and reboot.", lines
 
 
 def _build_module(machine: Machine) -> list[str]:
     host, commands = machine.host, Commands(machine)
     if host.module_source == "prebuilt":
         return install_driver(machine, next(iter(numbers(host.installed_driver)), None))
-    builder = {"dkms": ("dkms", "autoinstall"), "akmods": ("akmods", "--force")}.get(
-        host.module_source
-    )
+    builders = {"dkms": ("dkms", "autoinstall"), "akmods": ("akmods", "--force")}
+    if not (builder := builders.get(host.module_source)):
+        return []
     headers = commands.system_install(f"linux-headers-{host.kernel}", f"kernel-devel-{host.kernel}")
-    return (
-        [*headers, commands.as_root(*builder), commands.as_root("modprobe", "nvidia")]
-        if builder
-        else []
-    )
+    return [*headers, commands.as_root(*builder), commands.as_root("modprobe", "nvidia")]
 
 
 def why_no_module(machine: Machine) -> tuple[str, str, list[str]]:
     """The cause, the fix and its commands, for a card that no NVIDIA kernel module drives."""
-    host, commands = machine.host, Commands(machine)
-    reboot = commands.as_root("reboot")
+    host, as_root = machine.host, Commands(machine).as_root
     holders = {card.driver for card in host.pci_cards} - {"", "nvidia"}
-    branch = numbers(host.installed_driver)[:1]
-    for last in compatibility.cuda().last_branches:
-        if branch > (last.branch,) and all(
-            c.device_id < last.below_device_id for c in host.pci_cards
-        ):
+    ids, lasts = [card.device_id for card in host.pci_cards], compatibility.cuda().last_branches
+    for last in lasts:
+        if numbers(host.installed_driver)[:1] > (last.branch,) and max(ids) < last.below_device_id:
             cause = f"driver {host.installed_driver} has dropped this card"
-            return (
-                cause,
-                f"Install branch {last.branch}, the last for it, and reboot.",
-                install_driver(machine, last.branch),
-            )
+            fix = f"Install branch {last.branch}, the last for it, and reboot."
+            return cause, fix, install_driver(machine, last.branch)
     if not host.installed_driver and not host.kernels_with_module:
-        fits = [
-            b.branch
-            for b in compatibility.cuda().last_branches
-            if any(c.device_id < b.below_device_id for c in host.pci_cards)
-        ]
+        fits = [last.branch for last in lasts if min(ids) < last.below_device_id]
         lines = install_driver(machine, min(fits, default=None))
         return "NVIDIA's driver is not installed", "Install it, and reboot.", lines
     if open_source := sorted(holders & {"nouveau", "nova_core", "NovaCore"}):
         module = "nouveau" if open_source[0] == "nouveau" else "nova_core"
         write = f"echo blacklist {module} > /etc/modprobe.d/blacklist-{module}.conf"
         debian = {"debian", "ubuntu"} & set(host.distributions)
-        rebuild = commands.as_root(*(("update-initramfs", "-u") if debian else ("dracut", "-f")))
-        return (
-            f"{module} holds the card",
-            f"Keep {module} from loading, and reboot.",
-            [commands.as_root("sh", "-c", write), rebuild, reboot],
-        )
+        rebuild = as_root("update-initramfs", "-u") if debian else as_root("dracut", "-f")
+        lines = [as_root("sh", "-c", write), rebuild, as_root("reboot")]
+        return f"{module} holds the card", f"Keep {module} from loading, and reboot.", lines
     if holders:
-        return (
-            f"{' and '.join(sorted(holders))} holds the card",
-            "Unbind the card from it, and reboot.",
-            [],
-        )
+        cause = f"{' and '.join(sorted(holders))} holds the card"
+        return cause, "Unbind the card from it, and reboot.", []
     if host.kernel not in host.kernels_with_module:
-        return (
-            f"the kernel module was not built for kernel {host.kernel}",
-            "Build it for this kernel.",
-            _build_module(machine),
-        )
+        cause = f"the kernel module was not built for kernel {host.kernel}"
+        return cause, "Build it for this kernel.", _build_module(machine)
     if host.secure_boot:
         fix = (
             "Enrol the module's signing key with `mokutil --import` and confirm it at the next "
             "boot, or turn Secure Boot off."
         )
         return "Secure Boot is on, and most likely refuses the kernel module", fix, []
-    return (
-        "the kernel module is not loaded",
-        "Load it; `dmesg` says why if it refuses.",
-        [commands.as_root("modprobe", "nvidia")],
-    )
+    fix = "Load it; `dmesg` says why if it refuses."
+    return "the kernel module is not loaded", fix, [as_root("modprobe", "nvidia")]

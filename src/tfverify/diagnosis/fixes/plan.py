@@ -1,12 +1,10 @@
 """Makes the fixes' installs one consistent set, within the bounds of all that is installed."""
 
-import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
 
 from tfverify.diagnosis.findings import Finding, Fix
 from tfverify.diagnosis.fixes import wheels
@@ -24,28 +22,18 @@ def _overlap(one: SpecifierSet, other: SpecifierSet) -> bool:
     return any(version in one & other for version in nearby if version[:1].isdigit())
 
 
-def _parsed(specs: Iterable[str]) -> Iterator[Requirement]:
-    for spec in specs:
-        with contextlib.suppress(InvalidRequirement):
-            requirement = Requirement(spec)
-            requirement.name = canonicalize_name(requirement.name)
-            yield requirement
-
-
 class _Plan:
     def __init__(self, machine: Machine, specs: Iterable[str]) -> None:
         self._machine = machine
         self._asked: dict[str, Requirement] = {}
-        for wanted in _parsed(specs):
+        for wanted in wheels.parsed(specs):
             earlier = self._asked.setdefault(wanted.name, wanted)
             if _overlap(earlier.specifier, wanted.specifier):
                 earlier.specifier &= wanted.specifier
                 earlier.extras |= wanted.extras
         own = wheels.tensorflow_package(machine)
         stays = own and own.version in self._asked.get(own.name, Requirement("any")).specifier
-        self._own = (
-            {r.name: r for r in wheels.requirements(own, machine, "and-cuda")} if stays else {}
-        )
+        self._own = {r.name: r for r in wheels.stated(machine, "and-cuda")} if stays else {}
 
     def _bound(self, name: str) -> SpecifierSet:
         asked, own = (
@@ -98,7 +86,7 @@ def planned(machine: Machine, findings: Sequence[Finding]) -> list[Finding]:
         clashes: dict[str, Requirement] = {}
         for line in finding.fix.commands:
             if isinstance(line, Install):
-                names = [requirement.name for requirement in _parsed(line.specs)]
+                names = [requirement.name for requirement in wheels.parsed(line.specs)]
                 clashes |= plan.clashes(names)
                 commands += _rewritten(machine, plan, line, names) or [line]
             else:

@@ -18,16 +18,13 @@ ARM_BUILDS = (
 
 
 def worded_for(system: str, text: str) -> str:
-    if system != "Windows":
-        return text
-    return text.replace("`dmesg`", "the Event Viewer's System log").replace(
-        "Reload nvidia_uvm, or r", "R"
-    )
+    on_windows = text.replace("`dmesg`", "the Event Viewer's System log")
+    return on_windows.replace("Reload nvidia_uvm, or r", "R") if system == "Windows" else text
 
 
 def _driver_page(machine: Machine) -> str:
     family = machine.host.distributions
-    if machine.host.system == "Windows":
+    if machine.host.is_windows:
         return "https://www.nvidia.com/drivers"
     return next((_DRIVER_PAGES[name] for name in family[:1] if name in _DRIVER_PAGES), DRIVER_GUIDE)
 

@@ -4,6 +4,7 @@ import contextlib
 import ntpath
 import os
 import re
+from collections.abc import Iterable, Iterator
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -20,26 +21,29 @@ _NEEDED_FOLDERS = ("cuda_runtime", "cudnn", "cublas", "cufft", "cusolver", "cusp
 _FIRST_WITH_EXTRA = (2, 15, 1)
 
 
+def parsed(lines: Iterable[str]) -> Iterator[Requirement]:
+    for line in lines:
+        with contextlib.suppress(InvalidRequirement):
+            requirement = Requirement(line)
+            requirement.name = canonicalize_name(requirement.name)
+            yield requirement
+
+
 def requirements(package: Package | None, machine: Machine, extra: str = "") -> list[Requirement]:
     """What `package` asks for under the checked Python."""
     python = machine.environment.version or "3.11"
-    windows = machine.host.system == "Windows"
     markers = {
         "extra": extra,
         "python_version": release(python),
         "python_full_version": python,
         "platform_system": machine.host.system,
         "platform_machine": machine.host.architecture,
-        "sys_platform": "win32" if windows else machine.host.system.lower(),
+        "sys_platform": "win32" if machine.host.is_windows else machine.host.system.lower(),
     }
-    found = []
-    for line in package.requires if package else ():
-        with contextlib.suppress(InvalidRequirement):
-            requirement = Requirement(line)
-            if requirement.marker is None or requirement.marker.evaluate(markers):
-                requirement.marker = None
-                requirement.name = canonicalize_name(requirement.name)
-                found.append(requirement)
+    listed = parsed(package.requires if package else ())
+    found = [r for r in listed if r.marker is None or r.marker.evaluate(markers)]
+    for requirement in found:
+        requirement.marker = None
     return found
 
 
@@ -64,19 +68,24 @@ def from_conda(machine: Machine) -> bool:
     return package is not None and package.installer == "conda"
 
 
+def stated(machine: Machine, extra: str = "") -> list[Requirement]:
+    """What the installed TensorFlow asks for."""
+    return requirements(tensorflow_package(machine), machine, extra)
+
+
+def install_beside_tensorflow(machine: Machine, *specs: str) -> list[str]:
+    commands = Commands(machine)
+    return (commands.conda_install if from_conda(machine) else commands.install)(*specs)
+
+
 def cuda_bound(machine: Machine, wheel: str) -> Requirement | None:
     """TensorFlow's bounds on one of NVIDIA's wheels, which pip does not enforce for an extra."""
-    wanted = requirements(tensorflow_package(machine), machine, "and-cuda")
-    return next((requirement for requirement in wanted if requirement.name == wheel), None)
+    return next((bound for bound in stated(machine, "and-cuda") if bound.name == wheel), None)
 
 
 def lowest_allowed(requirement: Requirement | None) -> str:
-    floors = (
-        (s.version for s in requirement.specifier if s.operator in (">=", "=="))
-        if requirement
-        else ()
-    )
-    return max(floors, key=numbers, default="")
+    clauses = requirement.specifier if requirement else ()
+    return max((c.version for c in clauses if c.operator in (">=", "==")), key=numbers, default="")
 
 
 def folder_of(library: str) -> str:
@@ -91,9 +100,7 @@ def wheel_of(folder: str, cuda: str) -> str:
 
 def cudnn_pin(cuda: str, cudnn: str, capabilities: list[str]) -> list[str]:
     """Keeps pip from taking a cuDNN that has dropped one of these cards."""
-    limits = [
-        limit for capability in capabilities if (limit := compatibility.cudnn_limit(capability))
-    ]
+    limits = list(filter(None, map(compatibility.cudnn_limit, capabilities)))
     if not limits or numbers(cudnn)[:1] != numbers(limits[0])[:1]:
         return []
     return [f"{wheel_of('cudnn', cuda)}>={cudnn},<{min(limits, key=numbers)}"]
@@ -106,14 +113,8 @@ def conda_cudnn(version: str) -> str:
 
 def out_of_bounds(machine: Machine) -> list[Requirement]:
     """NVIDIA's wheels that are installed in a version that TensorFlow's CUDA extra rules out."""
-    wanted = requirements(tensorflow_package(machine), machine, "and-cuda")
-    return [
-        r
-        for r in wanted
-        if r.name.startswith("nvidia-")
-        and machine.environment.package(r.name)
-        and unmet(machine, r)
-    ]
+    wanted = (r for r in stated(machine, "and-cuda") if r.name.startswith("nvidia-"))
+    return [r for r in wanted if machine.environment.package(r.name) and unmet(machine, r)]
 
 
 def package_specs(version: str, capabilities: list[str], name: str = "tensorflow") -> list[str]:
@@ -150,7 +151,7 @@ def install_with_cuda(machine: Machine, version: str) -> list[str]:
     row = compatibility.release_of(version)
     if machine.host.architecture == "aarch64":
         return []
-    if row and machine.host.system == "Windows" and row.cuda == "11.2":
+    if row and machine.host.is_windows and row.cuda == "11.2":
         # CUDA 11.8's DLLs have the same names, and this cuDNN needs no zlib.
         folders = (*_NEEDED_FOLDERS, "curand")
         specs = [wheel_of(f, row.cuda) + (">=8.9,<9" if f == "cudnn" else "") for f in folders]
@@ -158,36 +159,29 @@ def install_with_cuda(machine: Machine, version: str) -> list[str]:
         if machine.environment.made_by != "conda":
             installs = commands.install(f"tensorflow=={version}", *row.pins, *specs)
             return [*installs, commands.add_to_path(bins)]
-    if row and (machine.host.system == "Windows" or row.cuda == "11.0"):
+    if row and (machine.host.is_windows or row.cuda == "11.0"):
         # NVIDIA publishes no wheels of these libraries; conda-forge has them.
         if machine.environment.made_by != "conda":
             return []
-        folder = "Library\\bin" if machine.host.system == "Windows" else "lib"
+        folder = "Library\\bin" if machine.host.is_windows else "lib"
         return [
             *commands.conda_install(f"cudatoolkit={row.cuda}", f"cudnn={conda_cudnn(row.cudnn)}"),
             *commands.install(f"tensorflow=={version}", *row.pins),
             commands.add_to_path([os.path.join(machine.environment.prefix, folder)]),
         ]
     name = "tf-nightly" if build and "nightly" in build.distribution else "tensorflow"
-    site = site_packages(machine)
-
-    def path(folder: str) -> str:
-        return os.path.join(site, "nvidia", folder, "lib")
-
-    unsearched = list(map(path, unsearched_folders(version)))
+    site, unsearched = site_packages(machine), unsearched_folders(version)
     if build and build.is_cuda and build.version == version:
-        needed = (
-            path(folder_of(library.name)) for library in machine.libraries if library.required
-        )
-        searched = {os.path.basename(os.path.dirname(path)) for path in _searched(machine, site)}
-        unsearched = [f for f in needed if os.path.basename(os.path.dirname(f)) not in searched]
+        needed = (folder_of(library.name) for library in machine.libraries if library.required)
+        unsearched = tuple(folder for folder in needed if not is_searched(machine, folder))
     lines = commands.install(*package_specs(version, capabilities, name))
-    return [*lines, commands.add_to_path(unsearched)] if unsearched else lines
+    paths = [os.path.join(site, "nvidia", folder, "lib") for folder in unsearched]
+    return [*lines, commands.add_to_path(paths)] if paths else lines
 
 
-def _searched(machine: Machine, site: str) -> list[str]:
-    """The wheels' folders on the build's own search path."""
+def is_searched(machine: Machine, folder: str) -> bool:
+    """Whether this wheel's folder is on the build's own search path."""
+    # The search path holds real paths, and the site may pass through a link such as lib64.
+    tail = os.path.join(os.path.basename(site_packages(machine)), "nvidia", folder, "")
     build = machine.build
-    # The search path holds real paths, and `site` may pass through a link such as lib64.
-    tail = os.path.join(os.path.basename(site), "nvidia", "")
-    return [path for path in (*build.rpath, *build.runpath) if tail in path] if build else []
+    return build is not None and any(tail in path for path in (*build.rpath, *build.runpath))

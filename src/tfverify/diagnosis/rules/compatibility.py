@@ -10,7 +10,7 @@ from tfverify.diagnosis.fixes.kernel_module import install_driver
 from tfverify.diagnosis.kinds import Group, Kind
 from tfverify.diagnosis.registry import rule
 from tfverify.diagnosis.topics import Topic
-from tfverify.machine.facts import Build, Gpu, Machine
+from tfverify.machine.facts import Gpu, Machine
 from tfverify.versions import numbers
 
 GPU_TOO_OLD = Kind(
@@ -44,42 +44,30 @@ def driver_serves_the_build(machine: Machine) -> Iterator[Finding]:
     build, driver = machine.build, machine.driver
     if not (build and build.cuda and driver and driver.cuda and driver.gpus):
         return
-    if numbers(driver.cuda)[0] >= numbers(build.cuda)[0]:
+    if numbers(driver.cuda)[0] >= (major := numbers(build.cuda)[0]):
         return
-    toolkit = compatibility.toolkit_of(build.cuda)
-    windows = machine.host.system == "Windows" or machine.host.wsl
-    lowest = (
-        f"driver {toolkit.lowest_driver(windows)} or later"
-        if toolkit
-        else f"a driver for CUDA {build.cuda}"
+    toolkit, windows = (
+        compatibility.toolkit_of(build.cuda),
+        machine.host.is_windows or machine.host.wsl,
     )
+    lowest = toolkit.lowest_driver(windows) if toolkit else ""
+    wanted = f"driver {lowest} or later" if lowest else f"a driver for CUDA {build.cuda}"
     where = " in Windows" if windows else " on the host" if machine.host.container else ""
-    fix = Fix(f"Install {lowest}{where}, and reboot.", tuple(install_driver(machine)))
+    fix = Fix(f"Install {wanted}{where}, and reboot.", tuple(install_driver(machine)))
     oldest = min(driver.gpus, key=lambda gpu: numbers(gpu.capability or "99"))
-    lasts = (
-        b.branch
-        for b in compatibility.cuda().last_branches
-        if () < numbers(oldest.capability) < numbers(b.below)
-    )
-    last = min(lasts, default=9999)
-    if toolkit and last < numbers(toolkit.lowest_driver(windows))[0]:
+    if (last := compatibility.last_branch(oldest.capability)) and (last,) < numbers(lowest)[:1]:
         older, behind = (
             _older_release(machine, oldest),
             numbers(machine.driver_version)[:1] < (last,),
         )
-        lines = install_driver(machine, last) if behind else []
-        fix = Fix(
-            f"Driver {last} is the last for this card. {older.summary}", (*lines, *older.commands)
-        )
+        lines = (*(install_driver(machine, last) if behind else ()), *older.commands)
+        fix = Fix(f"Driver {last} is the last for this card. {older.summary}", lines)
     yield DRIVER_TOO_OLD.finding(
-        (
-            f"The driver supports CUDA {driver.cuda}; TensorFlow {build.version} needs CUDA "
-            f"{numbers(build.cuda)[0]}."
-        ),
-        (
+        f"The driver supports CUDA {driver.cuda}; TensorFlow {build.version} needs CUDA {major}.",
+        [
             f"driver {machine.driver_version or 'of unknown version'}",
             f"built for CUDA {build.cuda}",
-        ),
+        ],
         fix=fix,
     )
 
@@ -90,21 +78,11 @@ def _older_release(machine: Machine, gpu: Gpu) -> Fix:
     usable = [row for row in rows if row.runs_python(machine.environment.version)]
     if usable:
         lines = wheels.install_with_cuda(machine, usable[0].latest)
-        return Fix(
-            summary=f"Install TensorFlow {usable[0].latest}, or {source}.", commands=tuple(lines)
-        )
+        return Fix(f"Install TensorFlow {usable[0].latest}, or {source}.", tuple(lines))
     if rows:
         python = " to ".join(rows[0].python)
-        return Fix(
-            summary=f"Use TensorFlow {rows[0].latest}, which needs Python {python}, or {source}."
-        )
-    return Fix(summary="No release has code for this card. Run with --device cpu.")
-
-
-def _runs(build: Build, gpu: Gpu) -> bool:
-    return compatibility.has_machine_code(
-        build.machine_code, gpu.capability
-    ) or compatibility.has_ptx(build.ptx, gpu.capability)
+        return Fix(f"Use TensorFlow {rows[0].latest}, which needs Python {python}, or {source}.")
+    return Fix("No release has code for this card. Run with --device cpu.")
 
 
 @rule(Topic.CODE, needs=[Topic.DRIVER, Topic.CUDA_BUILD], assumes=[Topic.IMPORT, Topic.FIT])
@@ -113,28 +91,22 @@ def build_has_code(machine: Machine) -> Iterator[Finding]:
     if build is None or not build.machine_code:
         return
     toolkit = compatibility.toolkit_of(build.cuda)
-    code = (
-        f"machine code for {', '.join(build.machine_code)}; PTX for "
-        f"{', '.join(build.ptx) or 'none'}"
-    )
+    ptx = ", ".join(build.ptx) or "none"
+    code = f"machine code for {', '.join(build.machine_code)}; PTX for {ptx}"
     for gpu in machine.gpus:
         if not gpu.capability or compatibility.has_machine_code(build.machine_code, gpu.capability):
             continue
         card = f"{gpu.label}, capability {gpu.capability}"
-        if _runs(build, gpu):
+        if compatibility.has_code(build.machine_code, build.ptx, gpu.capability):
             yield GPU_TOO_NEW.finding(
-                (
-                    f"TensorFlow {build.version} has only PTX for {card}: first calls compile "
-                    "slowly, and some ops may fail."
-                ),
+                f"TensorFlow {build.version} has only PTX for {card}: first calls compile slowly, "
+                "and some ops may fail.",
                 (code,),
                 severity="warning",
                 gpu=gpu.index,
                 trial="kernel",
-                fix=(
-                    f"Use a build for capability {gpu.capability}: a newer release, NVIDIA's "
-                    "TensorFlow container, or one from source."
-                ),
+                fix=f"Use a build for capability {gpu.capability}: a newer release, NVIDIA's "
+                "TensorFlow container, or one from source.",
             )
             continue
         below_cuda = toolkit is not None and numbers(gpu.capability) < numbers(toolkit.lowest)
@@ -161,29 +133,21 @@ def cudnn_supports_the_card(machine: Machine) -> Iterator[Finding]:
         limit = compatibility.cudnn_limit(gpu.capability)
         if not limit or numbers(cudnn.version) < numbers(limit):
             continue
-        if build.machine_code and not _runs(build, gpu):
+        if build.machine_code and not compatibility.has_code(
+            build.machine_code, build.ptx, gpu.capability
+        ):
             continue  # the fix for that replaces cuDNN too
-        commands = Commands(machine)
-        floor = wheels.lowest_allowed(
-            wheels.cuda_bound(machine, wheels.wheel_of("cudnn", build.cuda))
-        )
-        lines = commands.install(
-            *wheels.cudnn_pin(build.cuda, floor or build.cudnn or "9", [gpu.capability])
-        )
+        commands, path = Commands(machine), cudnn.file.path
+        bound = wheels.cuda_bound(machine, wheels.wheel_of("cudnn", build.cuda))
+        floor = wheels.lowest_allowed(bound) or build.cudnn or "9"
+        lines = commands.install(*wheels.cudnn_pin(build.cuda, floor, [gpu.capability]))
         if wheels.from_conda(machine):
             lines = commands.conda_install(f"cudnn<{limit}")
-        elif (
-            not machine.environment.owners(cudnn.file.path)
-            and cudnn.file.found_by == "LD_LIBRARY_PATH"
-        ):
-            lines.append(
-                commands.add_to_path([f"{wheels.site_packages(machine)}/nvidia/cudnn/lib"])
-            )
+        elif cudnn.file.found_by == "LD_LIBRARY_PATH" and not machine.environment.owners(path):
+            lines += [commands.add_to_path([f"{wheels.site_packages(machine)}/nvidia/cudnn/lib"])]
         yield CUDNN_DROPPED_GPU.finding(
-            (
-                f"cuDNN {cudnn.version} no longer supports {gpu.label}, capability "
-                f"{gpu.capability}: convolutions will fail."
-            ),
+            f"cuDNN {cudnn.version} no longer supports {gpu.label}, capability "
+            f"{gpu.capability}: convolutions will fail.",
             (f"loaded {cudnn.file.path}",),
             gpu=gpu.index,
             trial="cudnn",

@@ -76,7 +76,7 @@ def _holders(users: tuple[GpuUser, ...]) -> list[str]:
     ]
 
 
-def _list_processes(machine: Machine, users: tuple[GpuUser, ...]) -> tuple[str, ...]:
+def _ps(machine: Machine, users: tuple[GpuUser, ...]) -> tuple[str, ...]:
     if not users or machine.host.system != "Linux":
         return ()
     return (Commands(machine).line("ps", "-fp", ",".join(str(user.pid) for user in users)),)
@@ -86,9 +86,8 @@ def _notebook_holds(machine: Machine, users: tuple[GpuUser, ...]) -> bool:
     """In a container, as on Colab, NVML gives the host's process ids or none."""
     kernel = machine.host.notebook
     unnamed = not any(user.name for user in users) or machine.host.container
-    return bool(
-        kernel and (any(user.pid == kernel.pid for user in users) or (kernel.uses_gpu and unnamed))
-    )
+    pids = [user.pid for user in users]
+    return kernel is not None and (kernel.pid in pids or (kernel.uses_gpu and unnamed))
 
 
 def _was_turned_away(gpu: Gpu) -> bool:
@@ -105,18 +104,14 @@ def card_is_available(machine: Machine) -> Iterator[Finding]:
         taken = any(not user.name.startswith(_MPS_SERVER) for user in users)
         refused = _was_turned_away(gpu) or gpu.compute_mode == "prohibited"
         # Where no context was tried, a holder only predicts a refusal.
-        if not (
-            refused or (gpu.compute_mode == "exclusive" and taken and gpu.context_error is None)
-        ):
+        predicted = gpu.compute_mode == "exclusive" and taken and gpu.context_error is None
+        if not (refused or predicted):
             continue
         summary = f"{gpu.label} is busy or unavailable."
         if gpu.compute_mode == "exclusive":
             summary = f"{gpu.label} is in exclusive mode, and another process has it."
-        fix = Fix(
-            summary="Wait for the process that has it, or choose another card with --gpu.",
-            commands=_list_processes(machine, users),
-        )
-        fix = Fix(_RESTART) if _notebook_holds(machine, users) else fix
+        wait = "Wait for the process that has it, or choose another card with --gpu."
+        fix = Fix(_RESTART) if _notebook_holds(machine, users) else Fix(wait, _ps(machine, users))
         if gpu.compute_mode == "prohibited":
             summary = f"The compute mode of {gpu.label} lets no process use it."
             allow = Commands(machine).as_root("nvidia-smi", "-i", gpu.pci_id, "-c", "DEFAULT")
@@ -156,14 +151,14 @@ def memory_is_free(machine: Machine) -> Iterator[Finding]:
             gpu=gpu.index,
             trial="cudnn" if not refused and share < 0.1 else "",
             fix=Fix(_RESTART) if in_notebook else "",
-            commands=_list_processes(machine, users),
+            commands=_ps(machine, users),
         )
 
 
 @rule(Topic.FIT, needs=[Topic.DRIVER])
 def every_slice_is_seen(machine: Machine) -> Iterator[Finding]:
     """Before driver 570, a process sees one slice, however many there are."""
-    cards, seen = machine.nvml.cards if machine.nvml else (), {gpu.uuid for gpu in machine.gpus}
+    cards, seen = machine.cards, {gpu.uuid for gpu in machine.gpus}
     total, shown = sum(c.mig_slices or 0 for c in cards), sum(g.is_slice for g in machine.gpus)
     if 0 < shown < total and "CUDA_VISIBLE_DEVICES" not in machine.host.variables:
         yield MIG_SLICES_UNSEEN.finding(
@@ -173,14 +168,9 @@ def every_slice_is_seen(machine: Machine) -> Iterator[Finding]:
         )
 
 
-def _cannot_compile(gpu: Gpu) -> Finding:
-    return PTX_COMPILER_MISSING.finding(
-        f"The driver does not compile PTX, so only ready machine code runs on {gpu.label}.",
-        (gpu.error,),
-        severity="warning",
-        topics=(Topic.KERNEL,),
-        gpu=gpu.index,
-    )
+def _below_tensorflow(failure: Failure | None) -> str:
+    against_the_card = (Failure("wrong-result"), *(Failure("refused", code) for code in _HARDWARE))
+    return GPU_KERNEL_FAILED.fix + " If it stays, suspect the card." * (failure in against_the_card)
 
 
 @rule(Topic.COPY, Topic.KERNEL, needs=[Topic.DRIVER])
@@ -190,16 +180,20 @@ def card_computes(machine: Machine) -> Iterator[Finding]:
         if not gpu.error or status == _OUT_OF_MEMORY or _was_turned_away(gpu):
             continue
         if status in _NO_PTX_COMPILER:
-            yield _cannot_compile(gpu)
+            summary = (
+                f"The driver does not compile PTX, so only ready machine code runs on {gpu.label}."
+            )
+            yield PTX_COMPILER_MISSING.finding(
+                summary, [gpu.error], severity="warning", topics=(Topic.KERNEL,), gpu=gpu.index
+            )
             continue
         copying = bool(gpu.context_error or gpu.copy_error)
         task = "copy a pattern there and back" if copying else "run a small kernel"
         kind = GPU_COPY_FAILED if copying else GPU_KERNEL_FAILED
-        against_the_card = status in _HARDWARE or gpu.failure == Failure("wrong-result")
         yield kind.finding(
             f"{gpu.label} cannot {task}.",
             [gpu.error],
-            fix=kind.fix + (" If it stays, suspect the card." if against_the_card else ""),
+            fix=_below_tensorflow(gpu.failure),
             topics=(Topic.COPY if copying else Topic.KERNEL,),
             blocks=(Topic.KERNEL,) if copying else (),
             gpu=gpu.index,
@@ -210,7 +204,5 @@ def stopped_the_measurement(gpu: Gpu, failure: Failure, error: str) -> Iterator[
     """Nothing for a card that is only full or taken, or whose driver compiles no PTX."""
     status = failure.code if failure.kind == "refused" else None
     if failure.kind != "raised" and status not in (_OUT_OF_MEMORY, _UNAVAILABLE, *_NO_PTX_COMPILER):
-        against_the_card = status in _HARDWARE or failure.kind == "wrong-result"
-        fix = GPU_KERNEL_FAILED.fix + " If it stays, suspect the card." * against_the_card
-        summary = f"{gpu.label} fails under full load."
+        summary, fix = f"{gpu.label} fails under full load.", _below_tensorflow(failure)
         yield GPU_KERNEL_FAILED.finding(summary, [error], fix=fix, gpu=gpu.index)

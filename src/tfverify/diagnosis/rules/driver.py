@@ -104,40 +104,32 @@ def _shadowed(machine: Machine, driver: Driver) -> Finding | None:
     file, code = driver.file, driver.init_code
     if not file.path:
         return None
-    place = f"{file.path} {file.folder}"
+    place, mismatched = f"{file.path} {file.folder}", code in (_MISMATCH, _COMPAT_UNSUPPORTED)
+    on_the_path = file.found_by == "LD_LIBRARY_PATH"
+    in_wsl = any(_WSL_FOLDER in copy for copy in file.other_copies)
     if code == _STUB or re.search(r"/stubs\b", place):
         what = "a toolkit's stub, which is only for linking"
-    elif (
-        machine.host.wsl
-        and _WSL_FOLDER not in place
-        and any(_WSL_FOLDER in copy for copy in file.other_copies)
-    ):
+    elif machine.host.wsl and in_wsl and _WSL_FOLDER not in place:
         what = "a Linux driver's, which cannot work inside WSL2"
-    elif re.search(r"/compat\b", place) and code in (_MISMATCH, _COMPAT_UNSUPPORTED):
+    elif re.search(r"/compat\b", place) and mismatched:
         what = "a forward-compatibility copy that does not suit this card or kernel module"
-    elif (
-        file.found_by == "LD_LIBRARY_PATH"
-        and file.other_copies
-        and (driver.load_error or code in (_MISMATCH, _COMPAT_UNSUPPORTED))
-    ):
+    elif on_the_path and file.other_copies and (driver.load_error or mismatched):
         what = "a copy that comes before the installed driver's"
     else:
         return None
     commands = Commands(machine)
     others = [f"also found {copy}" for copy in file.other_copies]
     real = [copy.rpartition("/")[0] for copy in file.other_copies if "/stubs" not in copy]
-    if file.found_by == "LD_LIBRARY_PATH":
+    if on_the_path:
         fix, lines = (
             f"Take {file.folder} off LD_LIBRARY_PATH.",
             [commands.drop_from_path(file.folder)],
         )
+        if machine.host.wsl and real:
+            lines.append(commands.add_to_path([f for f in real if _WSL_FOLDER in f] or real[:1]))
     else:
         fix = "Put the real driver's folder first, and remove the package that brought this copy."
         lines = [commands.add_to_path(real[:1])] if real else []
-    if machine.host.wsl and file.found_by == "LD_LIBRARY_PATH" and real:
-        lines.append(
-            commands.add_to_path([folder for folder in real if _WSL_FOLDER in folder] or real[:1])
-        )
     summary = f"The {file.soname} that loads is {what}."
     return DRIVER_SHADOWED.finding(summary, [*_symptom(driver), *others], fix=fix, commands=lines)
 
@@ -171,39 +163,33 @@ def _fabric_manager(machine: Machine, driver: Driver) -> Finding | None:
             branch = numbers(version)[0]
             debian, fedora = f"nvidia-fabricmanager-{branch}", "nvidia-fabric-manager"
             debian, fedora = ("nvidia-fabricmanager",) * 2 if branch >= 580 else (debian, fedora)
-            lines = [
-                *commands.system_install(f"{debian}={version}-*", f"{fedora}-{version}"),
-                *lines,
-            ]
+            lines[:0] = commands.system_install(f"{debian}={version}-*", f"{fedora}-{version}")
     elif host.fabric_manager_running:
         state = "runs, but has not set the switches up"
         lines = [commands.as_root("systemctl", "restart", "nvidia-fabricmanager")]
     else:
         state = "is not running"
+    seen = (
+        "" if host.container else f"Fabric Manager {state}",
+        version and f"the driver is {version}",
+    )
     return FABRIC_MANAGER.finding(
         "The NVSwitch fabric is not ready, so CUDA will not start.",
-        [
-            *_symptom(driver),
-            "" if host.container else f"Fabric Manager {state}",
-            version and f"the driver is {version}",
-        ],
+        [*_symptom(driver), *seen],
         fix=f"{FABRIC_MANAGER.fix} See {DRIVER_GUIDE}",
         commands=[] if host.container else lines,
     )
 
 
 def _mig_without_instance(machine: Machine, driver: Driver) -> Finding | None:
-    cards = machine.nvml.cards if machine.nvml else ()
-    empty = [card for card in cards if card.mig and not card.mig_slices]
+    empty = [card for card in machine.cards if card.mig and not card.mig_slices]
     if not empty or not _found_no_device(driver):
         return None
-    commands = Commands(machine)
+    as_root = Commands(machine).as_root
     return MIG_WITHOUT_INSTANCE.finding(
         "MIG is on and has no slice, so CUDA sees no device.",
         [*_symptom(driver), *(f"MIG is enabled on {card.name} ({card.pci_id})" for card in empty)],
-        commands=[
-            commands.as_root("nvidia-smi", "-i", card.pci_id or "0", "-mig", "0") for card in empty
-        ],
+        commands=[as_root("nvidia-smi", "-i", card.pci_id or "0", "-mig", "0") for card in empty],
     )
 
 
@@ -226,7 +212,7 @@ def _container(machine: Machine, driver: Driver) -> Finding | None:
     elif has_card and not driver.file.path:
         summary = "The container has the GPU but not the driver's compute libraries."
         fix = "Start it with -e NVIDIA_DRIVER_CAPABILITIES=compute,utility."
-    elif not has_card and not (nvml and nvml.cards):
+    elif not has_card and not machine.cards:
         summary = "The container was started without a GPU."
         fix = (
             "Start it with --gpus all (Docker), --nv (Apptainer) or an nvidia.com/gpu limit "
@@ -260,28 +246,23 @@ def _job_without_gpu(machine: Machine, driver: Driver) -> Finding | None:
 
 def _no_card(machine: Machine, driver: Driver) -> Finding | None:
     host = machine.host
-    signs = host.pci_cards or host.module_version or (machine.nvml and machine.nvml.cards)
-    if signs or host.wsl or host.tegra or host.system == "Windows":
+    signs = host.pci_cards or host.module_version or machine.cards
+    if signs or host.wsl or host.tegra or host.is_windows:
         return None
     if driver.file.path and not _found_no_device(driver):
         return None
+    seen = (
+        "there is no NVIDIA card on the PCI bus",
+        driver.init_error or "and no driver is installed",
+    )
     return NO_NVIDIA_GPU.finding(
-        "This machine has no NVIDIA GPU.",
-        [
-            "there is no NVIDIA card on the PCI bus",
-            driver.init_error or "and no driver is installed",
-        ],
-        blocks=(Topic.CUDA_BUILD,),
+        "This machine has no NVIDIA GPU.", seen, blocks=(Topic.CUDA_BUILD,)
     )
 
 
 def _driver_missing(machine: Machine, driver: Driver) -> Finding | None:
     host, file = machine.host, driver.file
-    has_module = (
-        host.module_version
-        or "nvidia" in host.loaded_modules
-        or (machine.nvml and machine.nvml.cards)
-    )
+    has_module = host.module_version or "nvidia" in host.loaded_modules or machine.cards
     lines: list[str] = []
     if host.pci_cards and not has_module and not (host.wsl or host.tegra or driver.crash):
         cause, fix, lines = why_no_module(machine)
@@ -289,11 +270,8 @@ def _driver_missing(machine: Machine, driver: Driver) -> Finding | None:
         return None
     elif file.other_copies and not file.path:
         folder = file.other_copies[0].rpartition("/")[0]
-        cause, fix = (
-            f"{file.soname} is in {folder}, where the loader does not look",
-            "Put that folder on the path.",
-        )
-        lines = [Commands(machine).add_to_path([folder])]
+        cause = f"{file.soname} is in {folder}, where the loader does not look"
+        fix, lines = "Put that folder on the path.", [Commands(machine).add_to_path([folder])]
     elif host.wsl:
         cause = "Windows does not pass a driver to WSL2"
         fix = (
@@ -305,22 +283,17 @@ def _driver_missing(machine: Machine, driver: Driver) -> Finding | None:
         lines = Commands(machine).system_install("nvidia-l4t-cuda", "")
     else:
         cause = f"{file.soname} does not load" if file.path else f"{file.soname} is not installed"
-        fix, lines = (
-            "Install NVIDIA's driver with its compute libraries, and reboot.",
-            install_driver(machine),
-        )
+        fix = "Install NVIDIA's driver with its compute libraries, and reboot."
+        lines = install_driver(machine)
     cards = [f"NVIDIA card {card.device_id:04x} at {card.address}" for card in host.pci_cards]
-    return DRIVER_MISSING.finding(
-        f"There is no working driver: {cause}.",
-        [*cards, *_symptom(driver)],
-        fix=fix,
-        commands=lines,
-    )
+    summary = f"There is no working driver: {cause}."
+    return DRIVER_MISSING.finding(summary, [*cards, *_symptom(driver)], fix=fix, commands=lines)
 
 
 def _init_failed(machine: Machine, driver: Driver) -> Finding:
-    host, commands = machine.host, Commands(machine)
-    lines: list[str] = []
+    host, code = machine.host, driver.init_code
+    reload = [("modprobe", "-r", "nvidia_uvm"), ("modprobe", "nvidia_uvm")]
+    steps: list[tuple[str, ...]] = []
     if driver.crash:
         summary = "The driver crashed or hung."
         fix = (
@@ -329,38 +302,23 @@ def _init_failed(machine: Machine, driver: Driver) -> Finding:
     elif host.refused_nodes:
         summary = f"This user may not open {', '.join(host.refused_nodes)}."
         fix = "Join the group that owns them (often video), and log in again."
-    elif driver.init_code == _NOT_INITIALIZED and not host.wsl and host.system == "Linux":
+    elif code == _NOT_INITIALIZED and not host.wsl and host.system == "Linux":
         summary = (
             "CUDA does not start, most likely since nvidia_uvm's HMM does not suit this kernel."
         )
         fix = "On the host, stop all GPU programs, and load nvidia_uvm with uvm_disable_hmm=1."
-        if not host.container:
-            write = (
-                "echo options nvidia_uvm uvm_disable_hmm=1 > /etc/modprobe.d/nvidia-uvm-hmm.conf"
-            )
-            steps = (
-                ("sh", "-c", write),
-                ("modprobe", "-r", "nvidia_uvm"),
-                ("modprobe", "nvidia_uvm"),
-            )
-            lines = [commands.as_root(*step) for step in steps]
-    elif driver.init_code == _UNKNOWN and not host.wsl and host.system != "Windows":
-        absent = host.device_nodes and "/dev/nvidia-uvm" not in host.device_nodes
-        summary = "CUDA does not start: " + (
-            "/dev/nvidia-uvm is missing."
-            if absent
-            else "nvidia_uvm is most likely wedged, as after a suspend."
-        )
+        write = "echo options nvidia_uvm uvm_disable_hmm=1 > /etc/modprobe.d/nvidia-uvm-hmm.conf"
+        steps = [("sh", "-c", write), *reload]
+    elif code == _UNKNOWN and not (host.wsl or host.is_windows):
+        summary = "CUDA does not start: nvidia_uvm is most likely wedged, as after a suspend."
+        if host.device_nodes and "/dev/nvidia-uvm" not in host.device_nodes:
+            summary = "CUDA does not start: /dev/nvidia-uvm is missing."
         fix = "Stop the programs that use the GPU and reload nvidia_uvm on the host, or reboot."
-        if not host.container:
-            lines = [
-                commands.as_root("modprobe", "-r", "nvidia_uvm"),
-                commands.as_root("modprobe", "nvidia_uvm"),
-                commands.as_root("nvidia-modprobe", "-u", "-c", "0"),
-            ]
+        steps = [*reload, ("nvidia-modprobe", "-u", "-c", "0")]
     else:
         summary = "CUDA does not start, or sees no device. The cause is unknown."
         fix = "See whether `nvidia-smi` lists the card, and look for NVRM lines in `dmesg`."
+    lines = [] if host.container else [Commands(machine).as_root(*step) for step in steps]
     return DRIVER_INIT_FAILED.finding(summary, _symptom(driver), fix=fix, commands=lines)
 
 
@@ -368,7 +326,7 @@ def _hidden(machine: Machine, driver: Driver) -> Finding | None:
     value = machine.host.variables.get("CUDA_VISIBLE_DEVICES")
     if value is None:
         return None
-    cards = machine.nvml.cards if machine.nvml else ()
+    cards = machine.cards
     count = len(cards) or len(machine.host.pci_cards)
     entries = [entry.strip() for entry in value.split(",")]
     first = entries[0]
@@ -378,9 +336,7 @@ def _hidden(machine: Machine, driver: Driver) -> Finding | None:
     elif first.startswith("GPU-") and cards:
         hides = not any((card.uuid or first).startswith(first) for card in cards)
     elif first.startswith("MIG-") and cards:
-        hides = _found_no_device(driver) and not any(
-            card.mig and not card.mig_slices for card in cards
-        )
+        hides = _found_no_device(driver) and not any(c.mig and not c.mig_slices for c in cards)
     else:
         hides = not first.startswith(("GPU-", "MIG-"))
     if not hides:
@@ -424,10 +380,8 @@ def _nvml_fix(machine: Machine) -> Fix:
     package = "libnvidia-ml1"
     if branch and "ubuntu" in host.distributions:
         package = f"libnvidia-compute-{branch[0]}"
-    lines = (
-        [] if host.wsl else Commands(machine).system_install(package, "libnvidia-ml.so.1()(64bit)")
-    )
-    return Fix("Install the driver's libnvidia-ml.", tuple(lines))
+    lines = Commands(machine).system_install(package, "libnvidia-ml.so.1()(64bit)")
+    return Fix("Install the driver's libnvidia-ml.", () if host.wsl else tuple(lines))
 
 
 @rule(Topic.NVML, needs=[Topic.DRIVER])
@@ -442,22 +396,15 @@ def nvml_loads(machine: Machine) -> Iterator[Finding]:
         return
     listed = machine.runtime.gpus if machine.runtime else None
     # Until TensorFlow has been asked, a refusal such as "no permission" proves nothing.
-    in_the_way = (
+    unusable = (
         nvml.code in (None, _NVML_NOT_FOUND, _NVML_MISMATCH) if listed is None else not listed
     )
-    needed = (
-        machine.build is not None and machine.build.needs_nvml and in_the_way and not host.tegra
-    )
+    needed = machine.build is not None and machine.build.needs_nvml and unusable and not host.tegra
     severity: Severity = "error" if needed else "info" if host.tegra else "warning"
     if nvml.code == _NVML_MISMATCH:
         yield replace(_mismatch_finding(machine, driver), severity=severity, evidence=(nvml.error,))
         return
     state = "is not installed" if nvml.code == _NVML_NOT_FOUND else "does not start"
-    effect = (
-        "TensorFlow lists no GPU without it"
-        if needed
-        else "details such as the power limit are unknown"
-    )
-    yield NVML_MISSING.finding(
-        f"NVML {state}; {effect}.", [nvml.error], fix=_nvml_fix(machine), severity=severity
-    )
+    unknown = "details such as the power limit are unknown"
+    summary = f"NVML {state}; {'TensorFlow lists no GPU without it' if needed else unknown}."
+    yield NVML_MISSING.finding(summary, [nvml.error], fix=_nvml_fix(machine), severity=severity)

@@ -102,9 +102,7 @@ def throttling(gpu: Gpu, reasons: Sequence[str] | None, celsius: int | None) -> 
     seen += f", at up to {celsius} C" if celsius else ""
     severities = sorted(_THROTTLES[reason] for reason in reasons if reason in _THROTTLES)
     what = "slows itself down under load"
-    return seen, [
-        _fault(GPU_THROTTLED, gpu, what, seen, severity=worst) for worst in severities[:1]
-    ]
+    return seen, [_fault(GPU_THROTTLED, gpu, what, seen, "", worst) for worst in severities[:1]]
 
 
 def link(
@@ -154,9 +152,8 @@ def kernel_log_shows_no_failing_hardware(machine: Machine) -> Iterator[Finding]:
         if meaning := FAILING_HARDWARE.get(xid.code):
             seen = f"Xid {xid.code} at {xid.pci_id}: {meaning}"
             ours = [gpu for gpu in machine.gpus if gpu.pci_id.startswith(xid.pci_id)]
-            yield from (
-                _fault(GPU_HARDWARE_ERROR, gpu, "has failing hardware", seen) for gpu in ours
-            )
+            for gpu in ours:
+                yield _fault(GPU_HARDWARE_ERROR, gpu, "has failing hardware", seen)
             if not ours:
                 summary = "A card that CUDA does not list has failing hardware."
                 yield GPU_HARDWARE_ERROR.finding(summary, [seen], severity="warning")

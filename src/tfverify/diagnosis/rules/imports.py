@@ -75,7 +75,7 @@ def _shadowed(machine: Machine) -> Finding:
 
 def _missing(machine: Machine, wants_gpu: bool) -> Finding:
     environment, commands = machine.environment, Commands(machine)
-    newest = LAST_FOR_WINDOWS if wants_gpu and machine.host.system == "Windows" else "99"
+    newest = LAST_FOR_WINDOWS if wants_gpu and machine.host.is_windows else "99"
     known = [row for row in compatibility.releases() if numbers(row.latest) <= numbers(newest)]
     rows = [row for row in known if row.runs_python(environment.version)]
     cards = [gpu.capability for gpu in machine.gpus if gpu.capability]
@@ -97,60 +97,37 @@ def _missing(machine: Machine, wants_gpu: bool) -> Finding:
         lines = wheels.install_with_cuda(machine, rows[0].latest)
     else:
         lines = commands.install(f"tensorflow=={rows[0].latest}")
-    return TENSORFLOW_MISSING.finding(
-        summary, [f"Python {environment.version}"], fix=fix, commands=lines
-    )
+    evidence = [f"Python {environment.version}"]
+    return TENSORFLOW_MISSING.finding(summary, evidence, fix=fix, commands=lines)
 
 
 def _culprits(machine: Machine, trace: str | None) -> list[Requirement]:
     """Dependencies out of bounds. With no trace of a failure, only those known to break it."""
-    row = compatibility.release_of(machine.tensorflow_version)
-    stated = {
-        requirement.name: requirement
-        for requirement in wheels.requirements(wheels.tensorflow_package(machine), machine)
-    }
-    fatal = {
-        pin.name: pin
-        for pin in map(Requirement, row.pins if row else ())
-        if wheels.unmet(machine, pin)
-    }
+    row, package = compatibility.release_of(machine.tensorflow_version), machine.environment.package
+    stated = {requirement.name: requirement for requirement in wheels.stated(machine)}
+    pins = map(Requirement, row.pins if row else ())
+    fatal = {pin.name: pin for pin in pins if wheels.unmet(machine, pin)}
     # protobuf's own cure for old generated code.
     if machine.host.variables.get("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION") == "python":
         fatal.pop("protobuf", None)
     for name, pin in fatal.items():
         pin.specifier &= stated[name].specifier if name in stated else ""
-    unmet = {
-        name: requirement
-        for name, requirement in stated.items()
-        if wheels.unmet(machine, requirement)
-    }
-    if trace is None:
-        absent = (
-            []
-            if wheels.from_conda(machine)
-            else [name for name in _ALWAYS_IMPORTED if not machine.environment.package(name)]
-        )
-        protobuf = machine.environment.package("protobuf")
-        # Generated code refuses a protobuf runtime older than itself.
-        if protobuf and (5,) <= numbers(wheels.lowest_allowed(stated.get("protobuf"))) > numbers(
-            protobuf.version
-        ):
-            absent.append("protobuf")
-        return list(({name: unmet[name] for name in absent if name in unmet} | fatal).values())
-    named = {
-        name: requirement
-        for name, requirement in unmet.items()
-        if tracebacks.module_of(name) in trace
-    }
-    return list(((named | fatal) or unmet).values())
+    unmet = {name: bound for name, bound in stated.items() if wheels.unmet(machine, bound)}
+    if trace is not None:
+        named = {name: unmet[name] for name in unmet if tracebacks.module_of(name) in trace}
+        return list(((named | fatal) or unmet).values())
+    absent = [] if wheels.from_conda(machine) else [n for n in _ALWAYS_IMPORTED if not package(n)]
+    protobuf, generated = package("protobuf"), wheels.lowest_allowed(stated.get("protobuf"))
+    # Generated code refuses a protobuf runtime older than itself.
+    if protobuf and (5,) <= numbers(generated) > numbers(protobuf.version):
+        absent.append("protobuf")
+    return list(({name: unmet[name] for name in absent if name in unmet} | fatal).values())
 
 
 def _is_official_wheel(machine: Machine) -> bool:
     """What breaks the import is known only for these; others have their own flags and bounds."""
-    build = machine.build
-    return (
-        build is not None and compatibility.looks_official(build) and not wheels.from_conda(machine)
-    )
+    official = machine.build is not None and compatibility.looks_official(machine.build)
+    return official and not wheels.from_conda(machine)
 
 
 def _unproven(finding: Finding) -> Finding:
@@ -159,24 +136,26 @@ def _unproven(finding: Finding) -> Finding:
 
 
 def _without_vc_runtime(machine: Machine, summary: str, evidence: list[str]) -> Finding:
-    winget = Commands(machine).line(
-        "winget",
-        "install",
-        "--silent",
-        "--accept-package-agreements",
-        "--accept-source-agreements",
-        "Microsoft.VCRedist.2015+.x64",
-    )
+    agreed = "--silent", "--accept-package-agreements", "--accept-source-agreements"
     return TENSORFLOW_IMPORT_FAILED.finding(
         f"{summary}: the Visual C++ runtime is missing.",
         ["msvcp140_1.dll is not found", *evidence],
         fix="Install the Visual C++ Redistributable.",
-        commands=[winget],
+        commands=[
+            Commands(machine).line("winget", "install", *agreed, "Microsoft.VCRedist.2015+.x64")
+        ],
     )
 
 
+def _out_of_bounds(machine: Machine, culprits: list[Requirement]) -> tracebacks.Cause | None:
+    specs = list(map(str, culprits))
+    state = "; ".join(f"{wheels.unmet(machine, bound)}, and it needs {bound}" for bound in culprits)
+    lines = wheels.install_beside_tensorflow(machine, *specs)
+    return tracebacks.Cause(state, f"Install {' and '.join(specs)}.", lines) if culprits else None
+
+
 def _import_failed(machine: Machine) -> Finding | None:
-    runtime, host, commands = machine.runtime, machine.host, Commands(machine)
+    runtime, host = machine.runtime, machine.host
     if runtime and not runtime.import_error:
         return None
     error = runtime.import_error if runtime else ""
@@ -187,62 +166,36 @@ def _import_failed(machine: Machine) -> Finding | None:
     version = machine.tensorflow_version
     illegal = runtime is not None and runtime.import_failure in _ILLEGAL_INSTRUCTION
     if host.avx is False and (illegal or not (runtime or wheels.from_conda(machine))):
-        fix = (
-            "Pass the host's CPU through to this virtual machine (the CPU type `host`)."
-            if host.virtual
-            else "Use a build from source, or conda-forge's, which does not assume AVX."
-        )
-        finding = CPU_WITHOUT_AVX.finding(
-            "TensorFlow's wheels need AVX, which this CPU does not have.",
-            [host.cpu_model, *evidence],
-            fix=fix,
-        )
+        fix = "Use a build from source, or conda-forge's, which does not assume AVX."
+        if host.virtual:
+            fix = "Pass the host's CPU through to this virtual machine (the CPU type `host`)."
+        summary = "TensorFlow's wheels need AVX, which this CPU does not have."
+        finding = CPU_WITHOUT_AVX.finding(summary, [host.cpu_model, *evidence], fix=fix)
         return finding if illegal or _is_official_wheel(machine) else _unproven(finding)
 
     summary = f"TensorFlow {version} does not import"
     doubt = f"TensorFlow {version} may not import"
     if host.vc_runtime is False and "dll" in error.lower():
         return _without_vc_runtime(machine, summary, evidence)
-    if cause := tracebacks.old_libstdcxx(machine, f"{error}{trace}"):
-        return TENSORFLOW_IMPORT_FAILED.finding(
-            f"{summary}: {cause.what}.", evidence, fix=cause.fix
-        )
     culprits, text = _culprits(machine, trace), f"{trace}\n{error}"
-    cause = tracebacks.shadowed(machine, text, culprits)
-    if cause := cause or tracebacks.optional_package(machine, text, culprits):
+    cause = tracebacks.old_libstdcxx(machine, text) or tracebacks.shadowed(machine, text, culprits)
+    cause, certain = cause or tracebacks.optional_package(machine, text, culprits), bool(runtime)
+    if not cause and (cause := _out_of_bounds(machine, culprits)):
+        absent = not all(machine.environment.package(bound.name) for bound in culprits)
+        certain = certain or absent or _is_official_wheel(machine)
+        summary = summary if certain else doubt
+    if cause := cause or tracebacks.inside_a_package(machine, text):
+        what, fix, lines = cause
         finding = TENSORFLOW_IMPORT_FAILED.finding(
-            f"{summary}: {cause.what}.", evidence, fix=cause.fix
-        )
-        return finding if runtime else _unproven(finding)
-    if culprits:
-        specs = [str(requirement) for requirement in culprits]
-        state = "; ".join(
-            f"{wheels.unmet(machine, requirement)}, and it needs {requirement}"
-            for requirement in culprits
-        )
-        install = commands.conda_install if wheels.from_conda(machine) else commands.install
-        absent = any(
-            machine.environment.package(requirement.name) is None for requirement in culprits
-        )
-        certain = runtime is not None or absent or _is_official_wheel(machine)
-        finding = TENSORFLOW_IMPORT_FAILED.finding(
-            f"{summary if certain else doubt}: {state}.",
-            evidence,
-            fix=f"Install {' and '.join(specs)}.",
-            commands=install(*specs),
+            f"{summary}: {what}.", evidence, fix=fix, commands=lines
         )
         return finding if certain else _unproven(finding)
     if runtime is None:
         # Python also finds a copy beside python.exe, as conda's is, which is not looked for.
         lacks_runtime = host.vc_runtime is False
         return _unproven(_without_vc_runtime(machine, doubt, [])) if lacks_runtime else None
-    if cause := tracebacks.inside_a_package(machine, f"{trace}\n{error}"):
-        return TENSORFLOW_IMPORT_FAILED.finding(
-            f"{summary}: {cause.what}.", evidence, fix=cause.fix
-        )
-    return TENSORFLOW_IMPORT_FAILED.finding(
-        f"{summary}. The cause is unknown.", evidence, fix="The report holds the whole traceback."
-    )
+    fix = "The report holds the whole traceback."
+    return TENSORFLOW_IMPORT_FAILED.finding(f"{summary}. The cause is unknown.", evidence, fix=fix)
 
 
 @rule(Topic.IMPORT, on_cpu=True)
@@ -260,10 +213,7 @@ def tensorflow_imports(machine: Machine, context: Context) -> Iterator[Finding]:
     imported = machine.runtime is not None and not machine.runtime.import_error
     if files.id == PACKAGES_OVERLAP.id and not (failure and failure.is_error):
         harmful = wants_gpu and machine.build.is_cuda is False
-        yield replace(
-            files,
-            severity="error" if harmful else "warning",
-            topics=(Topic.CUDA_BUILD if wants_gpu else Topic.IMPORT,),
-        )
+        topic = Topic.CUDA_BUILD if wants_gpu else Topic.IMPORT
+        yield replace(files, severity="error" if harmful else "warning", topics=(topic,))
     else:
         yield replace(files, severity="warning" if imported else "error")

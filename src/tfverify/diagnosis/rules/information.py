@@ -6,7 +6,7 @@ from tfverify.diagnosis.findings import Finding
 from tfverify.diagnosis.kinds import Group, Kind
 from tfverify.diagnosis.logs.signs import recognise
 from tfverify.diagnosis.registry import rule
-from tfverify.machine.facts import Machine
+from tfverify.machine.facts import Driver, Machine, Toolchain
 
 HARMLESS_LOG = Kind(
     "harmless-log",
@@ -27,33 +27,25 @@ def harmless_lines(machine: Machine) -> Iterator[Finding]:
     lines = machine.runtime.log.splitlines() if machine.runtime else []
     seen = {sign.meaning: sign for sign in map(recognise, lines) if sign and not sign.finding}
     if seen:
-        evidence = tuple(
-            f'"{" ... ".join(sign.words)}": {meaning}' for meaning, sign in seen.items()
-        )
+        evidence = (f'"{" ... ".join(sign.words)}": {meaning}' for meaning, sign in seen.items())
         summary = "TensorFlow prints these at start-up. They are harmless."
         yield HARMLESS_LOG.finding(summary, evidence, severity="info")
 
 
 @rule(on_cpu=True)
 def cuda_versions(machine: Machine) -> Iterator[Finding]:
-    driver, tools, build = machine.driver, machine.toolchain, machine.build
-    evidence = (
-        driver
-        and driver.cuda
-        and f"the driver's {driver.cuda} is the newest CUDA that it can run; nvidia-smi shows this",
-        tools
-        and tools.nvcc_version
-        and (
-            f"nvcc's {tools.nvcc_version} is that of the toolkit at {tools.nvcc}; TensorFlow does "
-            "not need nvcc"
+    driver, tools = machine.driver or Driver(), machine.toolchain or Toolchain()
+    built = machine.build.cuda if machine.build else ""
+    meanings = (
+        (driver.cuda, "the driver's", "the newest CUDA that it can run; nvidia-smi shows this"),
+        (
+            tools.nvcc_version,
+            "nvcc's",
+            f"that of the toolkit at {tools.nvcc}; TensorFlow does not need nvcc",
         ),
-        build
-        and build.cuda
-        and (
-            f"TensorFlow's {build.cuda} is what it was built with; only its major version must be "
-            "served"
-        ),
+        (built, "TensorFlow's", "what it was built with; only its major version must be served"),
     )
-    if len(lines := tuple(str(line) for line in evidence if line)) > 1:
+    lines = [f"{whose} {version} is {what}" for version, whose, what in meanings if version]
+    if len(lines) > 1:
         summary = "These CUDA versions mean different things, and may differ."
         yield CUDA_VERSIONS.finding(summary, lines, severity="info")

@@ -97,42 +97,27 @@ def _shadows(machine: Machine, file: LibraryFile) -> bool:
 
 
 def _missing(machine: Machine, faults: list[_Fault]) -> Finding:
-    version = machine.tensorflow_version
-    evidence = [
-        f"only another major version: {path}" for f in faults for path in f.library.other_majors
-    ]
-    evidence += [fault.evidence for fault in faults]
-    commands = Commands(machine)
+    version, build, commands = machine.tensorflow_version, machine.build, Commands(machine)
+    majors = [f"only another major version: {p}" for f in faults for p in f.library.other_majors]
+    lines: list[str] = []
     if faults[0].file.soname == _ZLIB:
-        fix = Fix(
-            "Put the 64-bit zlibwapi.dll on the PATH, or use cuDNN 8.9, which does not need it."
-        )
+        fix = "Put the 64-bit zlibwapi.dll on the PATH, or use cuDNN 8.9, which does not need it."
     elif packages := _SYSTEM_PACKAGES.get(faults[0].file.soname):
-        fix = Fix(
-            summary="Install it with the system's package manager.",
-            commands=tuple(commands.system_install(*packages)),
-        )
-    elif all(fault.library.required for fault in faults) and machine.build:
-        wanted = f"CUDA {machine.build.cuda} and cuDNN {machine.build.cudnn}"
-        fix = Fix(
-            summary=f"Install the libraries of {wanted} for this TensorFlow.",
-            commands=tuple(wheels.install_with_cuda(machine, version)),
-        )
+        fix = "Install it with the system's package manager."
+        lines = commands.system_install(*packages)
+    elif build and all(fault.library.required for fault in faults):
+        wanted = f"CUDA {build.cuda} and cuDNN {build.cudnn}"
+        fix = f"Install the libraries of {wanted} for this TensorFlow."
+        lines = wheels.install_with_cuda(machine, version)
     else:
-        cuda = machine.build.cuda if machine.build else ""
+        cuda = build.cuda if build else ""
         specs = {wheels.wheel_of(wheels.folder_of(fault.library.name), cuda) for fault in faults}
-        fix = Fix(
-            summary="Install it if another program needs it.",
-            commands=tuple(commands.install(*sorted(specs))),
-        )
-    need = (
-        f"TensorFlow {version} needs" if faults[0].library.required else "TensorFlow can do without"
-    )
-    return LIBRARY_MISSING.finding(
-        f"{_is(faults)} not installed; {need} {'them' if ',' in _names(faults) else 'it'}.",
-        evidence,
-        fix=fix,
-    )
+        fix, lines = "Install it if another program needs it.", commands.install(*sorted(specs))
+    need = f"{version} needs" if faults[0].library.required else "can do without"
+    them = "them" if "," in _names(faults) else "it"
+    summary = f"{_is(faults)} not installed; TensorFlow {need} {them}."
+    evidence = [*majors, *(fault.evidence for fault in faults)]
+    return LIBRARY_MISSING.finding(summary, evidence, fix=fix, commands=lines)
 
 
 def _off_path(machine: Machine, faults: list[_Fault]) -> Finding:
@@ -148,29 +133,20 @@ def _off_path(machine: Machine, faults: list[_Fault]) -> Finding:
 
 
 def _damaged(machine: Machine, faults: list[_Fault]) -> Finding:
-    owner = _owner(machine, faults[0].file)
-    if owner:
-        fix = Fix(summary=f"Reinstall {owner.name}.", commands=tuple(reinstall(machine, owner)))
-    elif machine.environment.made_by == "conda" and faults[0].file.path.startswith(
-        machine.environment.prefix
-    ):
-        name = faults[0].file.soname.split(".")[0].split("_")[0].lower().removesuffix("lt")
+    environment, file = machine.environment, faults[0].file
+    if owner := _owner(machine, file):
+        fix, lines = f"Reinstall {owner.name}.", reinstall(machine, owner)
+    elif environment.made_by == "conda" and file.path.startswith(environment.prefix):
+        name = file.soname.split(".")[0].split("_")[0].lower().removesuffix("lt")
         package = {"libcudart": "cuda-cudart"}.get(name, name)
-        fix = Fix(
-            summary=f"Reinstall {package}.",
-            commands=tuple(Commands(machine).conda_install(package, force=True)),
-        )
+        fix, lines = f"Reinstall {package}.", Commands(machine).conda_install(package, force=True)
     else:
-        fix = Fix(summary="No wheel owns this file. Reinstall the toolkit that it came with.")
-    certain = any(fault.file.damage or not fault.file.path for fault in faults)
-    state = (
-        "damaged or lost"
-        if certain
-        else "installed but will not load; most likely the file is damaged"
-    )
-    return LIBRARY_DAMAGED.finding(
-        f"{_is(faults)} {state}.", (fault.evidence for fault in faults), fix=fix
-    )
+        fix, lines = "No wheel owns this file. Reinstall the toolkit that it came with.", []
+    state = "installed but will not load; most likely the file is damaged"
+    if any(fault.file.damage or not fault.file.path for fault in faults):
+        state = "damaged or lost"
+    evidence = (fault.evidence for fault in faults)
+    return LIBRARY_DAMAGED.finding(f"{_is(faults)} {state}.", evidence, fix=fix, commands=lines)
 
 
 def _shadowed(machine: Machine, faults: list[_Fault]) -> Finding:
@@ -179,17 +155,10 @@ def _shadowed(machine: Machine, faults: list[_Fault]) -> Finding:
     lines = [commands.drop_from_path(folder)]
     searched = (*machine.build.rpath, *machine.build.runpath) if machine.build else ()
     # Taking the folder away must not lose a library whose wheel TensorFlow does not search.
-    losing = (
-        library
-        for library in machine.libraries
-        if library.required and library.file.folder == folder
-    )
-    folders = (os.path.dirname(_wheel_copy(machine, library.file)) for library in losing)
-    uncovered = [
-        wheel_folder
-        for wheel_folder in filter(None, folders)
-        if not any(path.endswith(os.sep.join(wheel_folder.split(os.sep)[-4:])) for path in searched)
-    ]
+    losing = (lib.file for lib in machine.libraries if lib.required and lib.file.folder == folder)
+    folders = filter(None, (os.path.dirname(_wheel_copy(machine, file)) for file in losing))
+    tails = {wheel: os.sep.join(wheel.split(os.sep)[-4:]) for wheel in folders}
+    uncovered = [wheel for wheel in tails if not any(p.endswith(tails[wheel]) for p in searched)]
     if uncovered:
         lines.append(commands.add_to_path(uncovered))
     return LIBRARY_SHADOWED.finding(
@@ -228,11 +197,8 @@ def _too_old(machine: Machine, faults: list[_Fault]) -> Finding:
         lines = commands.upgrade(*specs.values())
     else:
         lines = wheels.install_with_cuda(machine, machine.tensorflow_version)
-        lines += [
-            commands.drop_from_path(f.file.folder)
-            for f in faults[:1]
-            if f.file.found_by == "LD_LIBRARY_PATH"
-        ]
+        if faults[0].file.found_by == "LD_LIBRARY_PATH":
+            lines.append(commands.drop_from_path(faults[0].file.folder))
     return LIBRARY_TOO_OLD.finding(
         f"{_is(faults)} too old for TensorFlow {machine.tensorflow_version}.",
         (*(fault.evidence for fault in faults), *pins),
@@ -279,16 +245,13 @@ def _blame_load_error(machine: Machine, library: Library) -> tuple[_Explain, _Fa
     error, files = library.error, (library.file, *library.dependencies)
     absent = re.match(r"(\S+): cannot open shared object file", error)
     if absent and "/" not in absent[1]:
-        return _missing, _Fault(
-            library, LibraryFile(soname=absent[1]), f"{library.file.soname} needs {absent[1]}"
-        )
+        needs = f"{library.file.soname} needs {absent[1]}"
+        return _missing, _Fault(library, LibraryFile(soname=absent[1]), needs)
     # An undefined symbol begins with the name of the library that should have had it.
     symbol = re.search(r"undefined symbol: _*(\w+)|(\S+): version .* not found", error)
+    name, soname = symbol.groups("") if symbol else ("", "")
     lacking = [
-        file
-        for file in library.dependencies
-        if symbol
-        and (file.soname[3:].split(".")[0] in (symbol[1] or "") or file.soname in (symbol[2] or ""))
+        f for f in library.dependencies if f.soname[3:].split(".")[0] in name or f.soname in soname
     ]
     lacking.sort(key=lambda file: -len(file.soname))
     for file in (*lacking, *files):
@@ -304,11 +267,8 @@ def _blame(machine: Machine, library: Library) -> tuple[_Explain, _Fault] | None
     # A dependency that was found by a route that is not modelled shows in a clean load.
     unproven = library.dependencies if library.error or library.name == "cudnn" else ()
     # A trial may excuse a lost engine, so that must not hide a fault that it cannot test.
-    files = sorted(
-        (library.file, *unproven),
-        key=lambda file: not file.path and file.soname.startswith(_CUDNN_ENGINES),
-    )
-    for file in files:
+    files = (library.file, *unproven)
+    for file in sorted(files, key=lambda f: not f.path and f.soname.startswith(_CUDNN_ENGINES)):
         if not file.path:
             return _blame_absence(machine, library, file)
         if file.damage:
@@ -322,23 +282,16 @@ def _blame(machine: Machine, library: Library) -> tuple[_Explain, _Fault] | None
         explain = _shadowed if _shadows(machine, library.file) else _too_old
         evidence = f"{library.file.path} is {library.version}; TensorFlow was built with {needed}"
         # TensorFlow refuses an older cuDNN outright. The others mostly work within a major release.
-        is_cudnn = library.name == "cudnn"
-        certain = is_cudnn and knows_cudnn_version(machine)
-        return explain, _Fault(
-            library, library.file, evidence, certain, "cudnn" if is_cudnn else ""
-        )
+        trial = "cudnn" if library.name == "cudnn" else ""
+        certain = bool(trial) and knows_cudnn_version(machine)
+        return explain, _Fault(library, library.file, evidence, certain, trial)
     for part in library.dependencies:
-        if (
-            part.soname.startswith(("libcudnn_", "cudnn_"))
-            and _shadows(machine, part)
-            and part.folder != library.file.folder
-        ):
-            return _shadowed, _Fault(
-                library,
-                part,
-                f"{part.path} is not from the same cuDNN as {library.file.path}",
-                trial="cudnn",
-            )
+        apart = (
+            part.soname.startswith(("libcudnn_", "cudnn_")) and part.folder != library.file.folder
+        )
+        if apart and _shadows(machine, part):
+            evidence = f"{part.path} is not from the same cuDNN as {library.file.path}"
+            return _shadowed, _Fault(library, part, evidence, trial="cudnn")
     return None
 
 
@@ -366,32 +319,25 @@ def _finding(machine: Machine, explain: _Explain, faults: list[_Fault]) -> Findi
     if owner and explain in (_damaged, _too_old):
         finding = overlap(machine, owner) or finding
     # Where a library's own file is at fault, those that only depend on it are blocked.
-    own = [fault for fault in faults if fault.file.soname == fault.library.file.soname] or faults[
-        :1
-    ]
+    own = [f for f in faults if f.file.soname == f.library.file.soname] or faults[:1]
     culprits = {fault.file.soname for fault in own}
     own += [fault for fault in faults if fault.file.soname not in culprits]
     broken = any(f.certain and (f.library.required or f.library.file.path) for f in faults)
-    optional = (
-        machine.build is not None
-        and not any(f.library.required for f in faults)
-        and bool(machine.build.sonames)
-    )
+    build_says = machine.build is not None and bool(machine.build.sonames)
+    optional = build_says and not any(f.library.required for f in faults)
     overruled = [
         f"yet TensorFlow lists the GPU, so it has a {fault.file.soname} from elsewhere"
         for fault in faults
         if fault.overruled
     ]
-    convolution_tells = any(f.trial for f in faults) and all(
-        f.trial or not f.certain for f in faults
-    )
+    can_be_tried = any(f.trial for f in faults) and all(f.trial or not f.certain for f in faults)
     return replace(
         finding,
         severity="error" if broken and not optional else "warning",
         evidence=tuple(dict.fromkeys(filter(None, (*finding.evidence, *overruled)))),
         topics=tuple(Topic.library(fault.library.name) for fault in own),
         blocks=tuple(Topic.library(fault.library.name) for fault in faults if fault not in own),
-        trial="cudnn" if convolution_tells else "",
+        trial="cudnn" if can_be_tried else "",
     )
 
 

@@ -6,7 +6,7 @@ from tfverify.diagnosis.findings import Finding, Fix
 from tfverify.diagnosis.fixes.commands import Commands
 from tfverify.diagnosis.kinds import Group, Kind
 from tfverify.machine.facts import Gpu, Machine, NvmlCard
-from tfverify.machine.speeds import CardSpeed, Conditions, Rate
+from tfverify.machine.speeds import CardSpeed, Conditions
 from tfverify.versions import numbers
 
 GPU_UNDERPERFORMS = Kind(
@@ -60,10 +60,6 @@ def bandwidth_limit(machine: Machine, gpu: Gpu) -> float | None:
     return 2e-3 * bits / 8 * gpu.memory_clock_mhz
 
 
-def _is_below(rate: Rate, least: float) -> bool:
-    return rate.share is not None and rate.share < least
-
-
 def _likely_cause(machine: Machine, gpu: Gpu, seen: Conditions) -> tuple[str, Fix]:
     card, reasons = machine.card(gpu) or NvmlCard(), set(seen.throttle_reasons)
     limit, default = card.power_limit_w, card.default_power_limit_w
@@ -104,14 +100,9 @@ def _likely_cause(machine: Machine, gpu: Gpu, seen: Conditions) -> tuple[str, Fi
 
 
 def underperforms(machine: Machine, gpu: Gpu, speed: CardSpeed) -> Iterator[Finding]:
-    slow = [
-        (name, rate)
-        for name, rate, least in (
-            ("arithmetic", speed.arithmetic, _LEAST_ARITHMETIC),
-            ("memory bandwidth", speed.bandwidth, _LEAST_BANDWIDTH),
-        )
-        if _is_below(rate, least)
-    ]
+    rates = {"arithmetic": speed.arithmetic, "memory bandwidth": speed.bandwidth}
+    bounds = zip(rates.items(), (_LEAST_ARITHMETIC, _LEAST_BANDWIDTH), strict=True)
+    slow = [(name, rate) for (name, rate), least in bounds if (rate.share or 1) < least]
     if slow:
         cause, fix = _likely_cause(machine, gpu, slow[0][1].conditions or Conditions())
         shares = " and ".join(f"{rate.share:.0%} of its {name}" for name, rate in slow)

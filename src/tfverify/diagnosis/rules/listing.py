@@ -58,25 +58,21 @@ def is_cuda_build(machine: Machine, context: Context) -> Iterator[Finding]:
     files = tensorflow_files(machine)
     if is_cuda is not False or (files and files.id == PACKAGES_OVERLAP.id):
         return
-    commands, version = Commands(machine), build.version
-    if machine.host.system == "Windows" and numbers(version)[:2] > numbers(LAST_FOR_WINDOWS)[:2]:
-        yield WINDOWS_NATIVE.finding(
-            f"TensorFlow {version} has no GPU support on native Windows; 2.10 was the last.",
-            commands=("wsl --install",),
-        )
-        return
-    if context.has_no_gpu:
+    version = build.version
+    if machine.host.is_windows and numbers(version)[:2] > numbers(LAST_FOR_WINDOWS)[:2]:
+        summary = f"TensorFlow {version} has no GPU support on native Windows; 2.10 was the last."
+        yield WINDOWS_NATIVE.finding(summary, commands=["wsl --install"])
+    elif context.has_no_gpu:
         summary = f"{build.distribution} {version} is a CPU build, which suits this machine."
         yield TENSORFLOW_CPU_BUILD.finding(summary, severity="info")
-        return
-    lines = wheels.install_with_cuda(machine, version)
-    if lines and not wheels.from_conda(machine):
-        lines = [*commands.uninstall(build.distribution), *lines]
-    yield TENSORFLOW_CPU_BUILD.finding(
-        f"{build.distribution} {version} is a build without CUDA.",
-        (f"installed in {build.folder}",),
-        commands=lines,
-    )
+    else:
+        lines = wheels.install_with_cuda(machine, version)
+        if lines and not wheels.from_conda(machine):
+            lines[:0] = Commands(machine).uninstall(build.distribution)
+        summary = f"{build.distribution} {version} is a build without CUDA."
+        yield TENSORFLOW_CPU_BUILD.finding(
+            summary, [f"installed in {build.folder}"], commands=lines
+        )
 
 
 def _too_small(machine: Machine, gpu: Gpu) -> bool:
@@ -116,22 +112,16 @@ def lists_the_drivers_gpus(machine: Machine) -> Iterator[Finding]:
     absent = []
     for gpu in unlisted:
         if _too_small(machine, gpu):
+            count = str(gpu.multiprocessors)
             yield GPU_IGNORED.finding(
-                (
-                    f"TensorFlow passes over GPU {gpu.index} ({gpu.name}), which has only "
-                    f"{gpu.multiprocessors} multiprocessors."
-                ),
+                f"TensorFlow passes over {gpu.label}, which has only {count} multiprocessors.",
                 severity="warning" if runtime.gpus else "error",
                 gpu=gpu.index,
                 fix="Lower the bar if you want it used.",
-                commands=(
-                    Commands(machine).set(
-                        "TF_MIN_GPU_MULTIPROCESSOR_COUNT", str(gpu.multiprocessors)
-                    ),
-                ),
+                commands=[Commands(machine).set("TF_MIN_GPU_MULTIPROCESSOR_COUNT", count)],
             )
         else:
-            absent.append(f"not listed: GPU {gpu.index} ({gpu.name})")
+            absent.append(f"not listed: {gpu.label}")
     extra = [f"listed by TensorFlow alone: {gpu.name}" for gpu in unknown]
     if absent or extra:
         yield GPU_NOT_LISTED.finding(

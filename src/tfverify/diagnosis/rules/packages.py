@@ -56,17 +56,11 @@ def overlap(machine: Machine, package: Package) -> Finding | None:
     shared = next((path for path in keep.binaries if path in others[0].binaries), "")
     changed = [f"{keep.name}'s {file.path} {file.problem}" for file in keep.damaged]
     lines = [*Commands(machine).uninstall(*names), *reinstall(machine, keep)]
-    if (
-        is_tensorflow(keep.name)
-        and machine.libraries
-        and not all(library.file.path for library in machine.libraries)
-    ):
+    if is_tensorflow(keep.name) and not all(library.file.path for library in machine.libraries):
         lines += wheels.install_with_cuda(machine, keep.version)
+    listed = " and ".join(f"{twin.name} {twin.version}" for twin in twins)
     return PACKAGES_OVERLAP.finding(
-        (
-            f"{' and '.join(f'{twin.name} {twin.version}' for twin in twins)} install the same "
-            "files, and overwrite each other."
-        ),
+        f"{listed} install the same files, and overwrite each other.",
         (f"both own {shared}", *changed[:2]),
         severity="error" if keep.damaged else "warning",
         fix=f"Remove {', '.join(names)}, then reinstall {keep.name}.",
@@ -78,11 +72,9 @@ def _damage(machine: Machine, package: Package) -> Finding | None:
     lost = [file for file in package.damaged if file.unusable]
     if not lost:
         return None
+    files = "files" if lost[1:] else "file"
     return LIBRARY_DAMAGED.finding(
-        (
-            f"{package.name} {package.version} has {len(lost)} damaged or lost "
-            f"{'files' if lost[1:] else 'file'}."
-        ),
+        f"{package.name} {package.version} has {len(lost)} damaged or lost {files}.",
         (f"{file.path} {file.problem}" for file in lost[:3]),
         fix=f"Reinstall {package.name}.",
         commands=reinstall(machine, package),
@@ -99,30 +91,16 @@ def tensorflow_files(machine: Machine) -> Finding | None:
 def nvidia_wheels_are_whole(machine: Machine, context: Context) -> Iterator[Finding]:
     """Wheels whose fault no library check has met, such as NCCL's."""
     told = {finding.fix for finding in context.findings}
-    used = {
-        file.path
-        for library in machine.libraries
-        if library.required
-        for file in (library.file, *library.dependencies)
-    }
-    for package in machine.environment.packages:
-        finding = (
-            None
-            if is_tensorflow(package.name)
-            else overlap(machine, package) or _damage(machine, package)
-        )
+    required = (library for library in machine.libraries if library.required)
+    used = {file.path for library in required for file in (library.file, *library.dependencies)}
+    for package in (p for p in machine.environment.packages if not is_tensorflow(p.name)):
+        finding = overlap(machine, package) or _damage(machine, package)
         if finding and finding.fix not in told:
             told.add(finding.fix)
             # A cuDNN for another CUDA loads, and fails at its first convolution. Any other
             # library has found all that it needs by the time it has loaded.
-            wrong_cudnn = (
-                finding.id == PACKAGES_OVERLAP.id
-                and finding.is_error
-                and "cudnn" in package.name
-                and used.intersection(package.binaries)
-            )
-            yield replace(
-                finding,
-                severity="error" if wrong_cudnn else "warning",
-                trial="cudnn" if wrong_cudnn else "",
-            )
+            overwritten = finding.id == PACKAGES_OVERLAP.id and finding.is_error
+            if overwritten and "cudnn" in package.name and used.intersection(package.binaries):
+                yield replace(finding, trial="cudnn")
+            else:
+                yield replace(finding, severity="warning")

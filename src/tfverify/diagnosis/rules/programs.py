@@ -34,7 +34,7 @@ def _wanted_keras(machine: Machine) -> list[Requirement]:
     is_legacy = machine.host.variables.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true")
     if is_legacy and version >= (2, 16):
         return [Requirement("tf-keras=={}.{}.*".format(*version))]
-    stated = wheels.requirements(wheels.tensorflow_package(machine), machine)
+    stated = wheels.stated(machine)
     return [requirement for requirement in stated if requirement.name in ("keras", "keras-nightly")]
 
 
@@ -43,8 +43,7 @@ def unfit_keras(machine: Machine) -> str:
 
 
 def _keras_finding(machine: Machine, error: str) -> Finding:
-    commands, wanted = Commands(machine), list(map(str, _wanted_keras(machine)))
-    install = commands.conda_install if wheels.from_conda(machine) else commands.install
+    wanted = list(map(str, _wanted_keras(machine)))
     installed = (p for p in machine.environment.packages if p.name in ("keras", "tf-keras"))
     verb = "does" if error else "may"
     return KERAS_UNUSABLE.finding(
@@ -54,7 +53,7 @@ def _keras_finding(machine: Machine, error: str) -> Finding:
             *(f"found {package.name} {package.version}" for package in installed),
             *(f"expected {spec}" for spec in wanted),
         ),
-        commands=install(*wanted) if wanted else (),
+        commands=wheels.install_beside_tensorflow(machine, *wanted) if wanted else (),
         severity="error" if error else "warning",
     )
 
@@ -72,10 +71,8 @@ def keras_goes_with_tensorflow(machine: Machine) -> Iterator[Finding]:
 
 def needs_memory_growth(machine: Machine, gpu: Gpu, error: str) -> Finding:
     return MEMORY_GROWTH_NEEDED.finding(
-        (
-            f"With TensorFlow's default allocator, ops fail on {gpu.label}; "
-            "with memory growth they work."
-        ),
+        f"With TensorFlow's default allocator, ops fail on {gpu.label}; "
+        "with memory growth they work.",
         (error,),
         gpu=gpu.index,
         commands=(Commands(machine).set("TF_FORCE_GPU_ALLOW_GROWTH", "true"),),

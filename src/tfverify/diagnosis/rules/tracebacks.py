@@ -8,7 +8,6 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tfverify.diagnosis.findings import Fix
 from tfverify.diagnosis.fixes import wheels
 from tfverify.diagnosis.fixes.commands import Commands
 from tfverify.diagnosis.rules.packages import reinstall
@@ -26,7 +25,8 @@ _MODULES = {
 
 class Cause(NamedTuple):
     what: str
-    fix: Fix
+    fix: str
+    commands: list[str]
 
 
 def module_of(distribution: str) -> str:
@@ -58,8 +58,7 @@ def old_libstdcxx(machine: Machine, trace: str) -> Cause | None:
         lines = [commands.drop_from_path(folder)]
     else:
         lines = commands.system_install("libstdc++6", "libstdc++")
-    fix = Fix(f"Use a libstdc++ that has {needed[2]}.", tuple(lines))
-    return Cause(f"{needed[1]} is too old", fix)
+    return Cause(f"{needed[1]} is too old", f"Use a libstdc++ that has {needed[2]}.", lines)
 
 
 def shadowed(machine: Machine, trace: str, culprits: Sequence[Requirement]) -> Cause | None:
@@ -76,20 +75,16 @@ def shadowed(machine: Machine, trace: str, culprits: Sequence[Requirement]) -> C
     )
     line = commands.set("PYTHONNOUSERSITE", "1") if in_user_site else commands.unset("PYTHONPATH")
     where = "the user site" if in_user_site else "PYTHONPATH"
-    return Cause(
-        f"{package.name} {package.version} in {where} shadows the environment's own",
-        Fix(
-            f"Keep {where} out of this environment, here and in the shell's start-up file.", (line,)
-        ),
-    )
+    what = f"{package.name} {package.version} in {where} shadows the environment's own"
+    fix = f"Keep {where} out of this environment, here and in the shell's start-up file."
+    return Cause(what, fix, [line])
 
 
 def optional_package(machine: Machine, trace: str, culprits: Sequence[Requirement]) -> Cause | None:
     """One that TensorFlow imports only because it is there, such as JAX."""
     needed, own = _needed(machine), wheels.tensorflow_package(machine)
-    entered = [
-        p for p in _packages_in(machine, trace) if not is_tensorflow(p.name) and p.name != "keras"
-    ]
+    in_trace = _packages_in(machine, trace)
+    entered = [p for p in in_trace if not is_tensorflow(p.name) and p.name != "keras"]
     if not (entered and needed and own) or entered[0].name in needed:
         return None
     if any(module_of(culprit.name) in trace for culprit in culprits):
@@ -102,10 +97,8 @@ def optional_package(machine: Machine, trace: str, culprits: Sequence[Requiremen
     held = [] if wheels.from_conda(machine) else [f"{own.name}=={own.version}"]
     return Cause(
         f"it fails inside {first.name} {first.version}, which it imports only if that is installed",
-        Fix(
-            f"Upgrade {names}; or uninstall, as TensorFlow does not need it.",
-            tuple(commands.install(*newer, *held)),
-        ),
+        f"Upgrade {names}; or uninstall, as TensorFlow does not need it.",
+        commands.install(*newer, *held),
     )
 
 
@@ -116,11 +109,9 @@ def inside_a_package(machine: Machine, trace: str) -> Cause | None:
         return None
     if f"No module named '{module_of(package.name)}" in trace:
         lines = reinstall(machine, package)
-        return Cause(
-            f"{package.name} has lost files", Fix(f"Reinstall {package.name}.", tuple(lines))
-        )
+        return Cause(f"{package.name} has lost files", f"Reinstall {package.name}.", lines)
     if is_tensorflow(package.name):
         return None
     lines = Commands(machine).install(f"{package.name}!={package.version}")
     what = f"it fails inside {package.name} {package.version}, for an unknown cause"
-    return Cause(what, Fix(f"Try another version of {package.name}.", tuple(lines)))
+    return Cause(what, f"Try another version of {package.name}.", lines)

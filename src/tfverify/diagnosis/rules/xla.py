@@ -44,16 +44,6 @@ def _compiles_for(build: Build, version: str, targets: tuple[str, ...], capabili
     return not targets or capability in targets
 
 
-def _capabilities_in_use(machine: Machine, build: Build) -> list[str]:
-    """A card for which the build has no code is another rule's finding."""
-    return [
-        gpu.capability
-        for gpu in machine.gpus
-        if compatibility.has_machine_code(build.machine_code, gpu.capability)
-        or compatibility.has_ptx(build.ptx, gpu.capability)
-    ]
-
-
 def _ptxas_problem(
     machine: Machine, build: Build, version: str, targets: tuple[str, ...]
 ) -> _Problem | None:
@@ -67,8 +57,10 @@ def _ptxas_problem(
     if version == MISCOMPILING_PTXAS:
         text = f"ptxas {version} is a release that miscompiles"
         return _Problem(text, stops_xla=is_at_least(build, 2, 16))
-    for capability in _capabilities_in_use(machine, build):
-        if not _compiles_for(build, version, targets, capability):
+    for capability in (gpu.capability for gpu in machine.gpus):
+        # A card for which the build has no code is another rule's finding.
+        in_use = compatibility.has_code(build.machine_code, build.ptx, capability)
+        if in_use and not _compiles_for(build, version, targets, capability):
             # Up to 2.18 the driver compiles for a card that ptxas does not know.
             text = f"ptxas {version} cannot compile for capability {capability}"
             return _Problem(text, stops_xla=is_at_least(build, 2, 19))
@@ -82,7 +74,7 @@ def _ptxas_problem(
 
 def _put_first_on_path(machine: Machine, folder: str) -> str:
     commands = Commands(machine)
-    if machine.host.system == "Windows":
+    if machine.host.is_windows:
         return commands.add_to_path([folder])
     if machine.host.shell == "pwsh":
         return f"{commands.set('PATH', folder + ':')} + $env:PATH"
@@ -92,7 +84,7 @@ def _put_first_on_path(machine: Machine, folder: str) -> str:
 
 def _point_flag_at(machine: Machine, folder: str) -> str:
     others = re.sub(rf"{_FLAG}=.*?(?= +--|\s*$)", "", machine.host.variables.get("XLA_FLAGS", ""))
-    if machine.host.system == "Windows":
+    if machine.host.is_windows:
         # Between quotes, XLA reads a backslash as an escape.
         folder = folder.replace("\\", "/")
     value = f'"{folder}"' if " " in folder else folder
@@ -113,9 +105,7 @@ def _use_the_wheel(machine: Machine, build: Build, tools: Toolchain, replaces_pt
     lines.append(_point_flag_at(machine, folder))
     if replaces_ptxas and xla_releases.prefers_path(build):
         lines.append(_put_first_on_path(machine, os.path.join(folder, "bin")))
-    return Fix(
-        summary="Point XLA at this environment's own ptxas and libdevice.", commands=tuple(lines)
-    )
+    return Fix("Point XLA at this environment's own ptxas and libdevice.", tuple(lines))
 
 
 @rule(Topic.XLA, assumes=[Topic.IMPORT, Topic.CUDA_BUILD, Topic.CUDART])
