@@ -1,8 +1,7 @@
 """Launches, library calls and synchronisations in our steps and Keras's, on the software GPU.
 
 Run it in the environment that `tox run -e cuda --notest` makes. The counts are exact, and say
-nothing of speed. It exits 1 if a step of ours makes more than Keras's. A library call may stand in
-for launches, as cuDNN's batch norm does.
+nothing of speed. It exits 1 if a step of ours makes more of any kind than Keras's.
 """
 
 import argparse
@@ -55,7 +54,7 @@ def main() -> int:
             with placement.scope():
                 stopwatch = timing.Stopwatch(timing.build(**small.arguments()))
             ours, theirs = per_step(stopwatch.run_steps), per_step(keras_steps.runner(small))
-            more |= ours[0] > theirs[0] or sum(ours[:2]) > sum(theirs[:2]) or ours[2] > theirs[2]
+            more |= any(a > b for a, b in zip(ours, theirs, strict=True))
             cells = (f"{a:g} / {b:g}" for a, b in zip(ours, theirs, strict=True))
             print(f"| `{spec.id}` | {' | '.join(cells)} |", flush=True)
     return int(more)

@@ -75,14 +75,31 @@ def test_a_kernel_is_held_to_its_reference(spec, tf, monkeypatch, wrong):
         exercise(spec, **small)
 
 
-@pytest.mark.parametrize("id", ["inception-v3-batch-1", "resnet-50", "resnet-50-mixed-bfloat16"])
-def test_a_classifier_is_held_to_its_logits(id, tf, monkeypatch, wrong):
-    exercise(BY_ID[id], batch=1)
+@pytest.mark.parametrize(
+    "spec",
+    [
+        *(BY_ID[id] for id in ("inception-v3-batch-1", "resnet-50", "resnet-50-mixed-bfloat16")),
+        BY_ID["resnet-50"].on_gpus,
+    ],
+    ids=lambda spec: f"{spec.id}-{spec.version}",
+)
+def test_a_classifier_is_held_to_its_logits(spec, tf, monkeypatch, wrong):
+    exercise(spec, batch=1)
 
     spoil(monkeypatch, tf.nn, "relu", lambda y: 0.98 * y)
 
     with wrong("a logit is"):
-        exercise(BY_ID[id], batch=1)
+        exercise(spec, batch=1)
+
+
+def test_folding_batch_norm_into_the_kernels_keeps_the_logits():
+    from tfverify.closeness import EXACT
+    from tfverify.worker import placement
+    from tfverify.worker.workloads import classifier, resnet
+
+    logits = classifier.network("resnet", folded=True)(resnet.scaled(bundled.photos(224)[:1]))
+
+    placement.expect_close("a logit", logits, bundled.reference("resnet-logits")[:1], EXACT)
 
 
 @pytest.mark.parametrize("model", ["inception", "resnet"])

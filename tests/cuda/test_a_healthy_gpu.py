@@ -186,7 +186,7 @@ def test_inception_labels_a_cat_with_its_real_weights(software_gpu):
 
 def test_our_steps_make_no_more_calls_than_kerass(software_gpu):
     software_gpu(CARD, computes=True)
-    ids = ("mnist-train-step", "matmul-float32", "depthwise-conv2d-float32")
+    ids = ("mnist-train-step", "matmul-float32", "depthwise-conv2d-float32", "resnet-50")
 
     out = subprocess.check_output(
         [sys.executable, ROOT / "scripts/count_calls.py", *ids], text=True

@@ -221,5 +221,6 @@ def test_a_baseline_of_release_0_1_still_judges_the_full_level(run, software_gpu
 
     outcomes = [j["outcome"] for j in done.report["comparison"]["judgements"]]
     assert (set(outcomes), outcomes.count("new")) == ({"within tolerance", "new"}, 3)
-    assert {b["workload_version"] for b in recorded["benchmarks"] if "depthwise" in b["id"]} == {2}
+    second = [b["id"] for b in recorded["benchmarks"] if b["workload_version"] == 2]
+    assert sorted(id.split("-")[0] for id in second) == ["depthwise"] * 3 + ["resnet"] * 3
     assert "32 times as fast on GPU 0 as on this machine's CPU" in first.out

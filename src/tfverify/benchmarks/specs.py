@@ -13,6 +13,7 @@ from tfverify.inputs.own_model import OwnModel, read_own_model
 from tfverify.machine.facts import Gpu
 from tfverify.versions import numbers
 
+_DTYPES = ("float32", "float16", "bfloat16")
 # The first capability and the first TensorFlow that have kernels for all that we run in a type.
 _NEEDS = {"float16": ("5.3", "2.4"), "bfloat16": ("8.0", "2.15")}
 
@@ -107,6 +108,10 @@ def _variant(spec: Spec, dtype: str = "float32", xla: bool = False) -> Spec:
     )
 
 
+def _on_gpus(spec: Spec, **options: bool) -> Spec:
+    return replace(spec, on_gpus=replace(spec, version=2, options=spec.options | options))
+
+
 def _kernels() -> Iterator[Spec]:
     for op, item, weights, most, on_cpu in (
         ("matmul", [4096], [4096, 4096], 16384, 128),
@@ -114,7 +119,7 @@ def _kernels() -> Iterator[Spec]:
         ("depthwise-conv2d", [56, 56, 128], [3, 3, 128, 1], 256, 5),
         ("conv3d", [8, 28, 28, 64], [3, 3, 3, 64, 64], 256, 2),
     ):
-        for dtype in ("float32", "float16", "bfloat16"):
+        for dtype in _DTYPES:
             spec = Spec(
                 f"{op}-{dtype}",
                 1,
@@ -129,8 +134,7 @@ def _kernels() -> Iterator[Spec]:
                 full=True,
             )
             # With the channels last, a GPU transposes this op's input and its output.
-            first = replace(spec, version=2, options={**spec.options, "channels_first": True})
-            yield replace(spec, on_gpus=first) if op == "depthwise-conv2d" else spec
+            yield _on_gpus(spec, channels_first=True) if op == "depthwise-conv2d" else spec
 
 
 def _transfers() -> Iterator[Spec]:
@@ -181,9 +185,8 @@ SPECS = (
     Spec(
         "ptb-train-step", 1, "ptb", text.BATCH, _words, unit="words", per_item=text.STEPS, full=True
     ),
-    _variant(_RESNET),
-    _variant(_RESNET, "float16"),
-    _variant(_RESNET, "bfloat16"),
+    # On a GPU each batch norm is a call into cuDNN. XLA fuses them by itself.
+    *(_on_gpus(_variant(_RESNET, dtype), folded=True) for dtype in _DTYPES),
     _variant(_RESNET, "float16", xla=True),
     *_kernels(),
     *_transfers(),

@@ -60,20 +60,35 @@ def _from_file(path: str) -> Weights:
 def convolved(x: Any, layer: list[Any], stride: int, padding: Any, epsilon: float) -> Any:
     kernel, *norm = layer
     x = tf.nn.conv2d(x, kernel, stride, padding)
+    if len(norm) == 1:
+        return tf.nn.bias_add(x, *norm)
     return tf.compat.v1.nn.fused_batch_norm(x, *norm, epsilon, is_training=False)[0]
 
 
+def _folded(layer: list[Any], epsilon: float) -> list[Any]:
+    """The kernel and bias that do the work of a convolution and its batch norm."""
+    kernel, scale, offset, mean, variance = layer
+    factor = scale / np.sqrt(variance + epsilon)
+    return [kernel * factor, offset - mean * factor]
+
+
 def network(
-    model: str, weights: Weights | None = None, dtype: str = "float32", **options: bool
+    model: str,
+    weights: Weights | None = None,
+    dtype: str = "float32",
+    folded: bool = False,
+    **options: bool,
 ) -> Network:
-    """Scaled images to float32 logits. As in Keras's mixed precision, batch norm stays float32."""
+    """Scaled images to float32 logits. Batch norm is `folded` into the kernels, or is float32."""
     module = importlib.import_module(f"tfverify.worker.workloads.{model}")
 
     @functools.lru_cache(maxsize=None)
     def on_device(index: int, *shape: int) -> list[Any]:
         with tf.init_scope():
-            kernel, *rest = (weights or module.seeded_layer)(index, *shape)
-            return [placement.put(kernel, dtype), *map(placement.put, rest)]
+            layer = (weights or module.seeded_layer)(index, *shape)
+            if folded and shape[2:]:
+                return [placement.put(part, dtype) for part in _folded(layer, module.EPSILON)]
+            return [placement.put(layer[0], dtype), *map(placement.put, layer[1:])]
 
     def logits(images: Any) -> Any:
         order = iter(range(1000))
@@ -94,13 +109,22 @@ def _scaled(model: str, photos: Any) -> Any:
 
 
 class Classifying:
-    def __init__(self, model: str, batch: int, photos: Any, expected: Any, dtype: str, xla: bool):
+    def __init__(
+        self,
+        model: str,
+        batch: int,
+        photos: Any,
+        expected: Any,
+        dtype: str = "float32",
+        xla: bool = False,
+        folded: bool = False,
+    ) -> None:
         images = _scaled(model, photos)
         self._rows = [(np.arange(batch) + start) % len(images) for start in range(_MOST_BATCHES)]
         self._batches = [placement.put(images[rows]) for rows in self._rows]
         self._expected = expected
         self._tolerance = Tolerance(_TOLERANCES[dtype])
-        self._predict = placement.compiled(network(model, dtype=dtype), xla)
+        self._predict = placement.compiled(network(model, None, dtype, folded), xla)
 
     def step(self, index: int) -> Any:
         return self._predict(self._batches[index % _MOST_BATCHES])
@@ -110,17 +134,14 @@ class Classifying:
         placement.expect_close("a logit", output, expected, self._tolerance)
 
 
-def build(
-    model: str, batch: int, photos: Any, expected: Any, dtype: str = "float32", xla: bool = False
-) -> Classifying:
-    return Classifying(model, batch, photos, expected, dtype, xla)
+build = Classifying
 
 
 @functools.lru_cache(maxsize=1)
 def _ready(model: str, weights: str | None) -> Network:
     names = zipfile.ZipFile(weights).namelist() if weights else []
     options = {name: True for name in names if not name.endswith(".npy")}
-    logits = network(model, _from_file(weights) if weights else None, "float32", **options)
+    logits = network(model, _from_file(weights) if weights else None, "float32", False, **options)
     predict: Network = placement.compiled(logits)
     return predict
 

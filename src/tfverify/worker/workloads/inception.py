@@ -13,6 +13,7 @@ import tensorflow as tf
 from tfverify.worker.workloads import classifier
 from tfverify.worker.workloads.classifier import Supply
 
+EPSILON = 1e-3
 seeded_layer = classifier.seeded_layer
 
 
@@ -31,7 +32,7 @@ class _Network:
     def conv(self, x: Any, filters: int, size: Any, stride: int = 1, padding: str = "SAME") -> Any:
         rows, columns = size if isinstance(size, tuple) else (size, size)
         layer = self._supply(rows, columns, x.shape[-1], filters)
-        return tf.nn.relu(classifier.convolved(x, layer, stride, padding, epsilon=1e-3))
+        return tf.nn.relu(classifier.convolved(x, layer, stride, padding, EPSILON))
 
     def chain(self, x: Any, *layers: tuple[Any, ...]) -> Any:
         for layer in layers:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfverify.worker.workloads import classifier
 
 STAGES = ((64, 3), (128, 4), (256, 6), (512, 3))
+EPSILON = 1e-5
 
 _MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 
@@ -32,7 +33,7 @@ def features(x: Any, supply: classifier.Supply) -> Any:
         # At stride 2, SAME pads one side only; the published weights were trained with both.
         padding = _padding(size) if stride > 1 and size > 1 else "SAME"
         layer = supply(size, size, x.shape[-1], filters)
-        return classifier.convolved(x, layer, stride, padding, epsilon=1e-5)
+        return classifier.convolved(x, layer, stride, padding, EPSILON)
 
     # After a ReLU, zeros are as good a border for a maximum as minus infinity.
     x = tf.nn.max_pool2d(tf.pad(tf.nn.relu(conv(x, 64, 7, 2)), _padding(3)), 3, 2, "VALID")
