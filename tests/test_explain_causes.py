@@ -11,6 +11,7 @@ from tfverify.diagnosis.logs.signs import signs
 OLD = "2021-03-04 05:06:07.000008: E tensorflow/stream_executor/cuda/a.cc:1] "
 NEW = "E0000 00:00:1700000000.000000     77 cuda_dnn.cc:1] "
 STEPS = "10/10 - 1s 90ms/step - loss: 0.5\n10/10 - 1s 90ms/step - loss: 0.4\n"
+SMALL_CARD = f"{NEW}Ignoring visible gpu device (device: 1) with core count: 2."
 TRACE = 'Traceback (most recent call last):\n  File "train.py", line 1, in <module>\n'
 
 
@@ -102,6 +103,29 @@ def explain(command):
         ),
         (f"C:\\a.dll\n{OLD}CUDA_ERROR_LAUNCH_FAILED", False, "gpu-kernel-failed", "Event Viewer"),
         (
+            f"{NEW}Failed call to cudaGetRuntimeVersion: Error loading CUDA libraries.\n{NEW}Failed to determine cuDNN version: CUDNN_STATUS_INTERNAL_ERROR",
+            False,
+            "library-missing",
+            "[and-cuda]",
+        ),
+        (
+            "TensorFlow 1.14.0, on two RTX 3080s\n  (0) Internal: Blas xGEMM launch failed",
+            True,
+            "gpu-too-new",
+            "2.4 or later",
+        ),
+        (
+            "TensorFlow 1.14.0, on a Quadro RTX 4000\n  (0) Internal: Blas xGEMM launch failed",
+            True,
+            "gpu-memory-held",
+            "",
+        ),
+        (SMALL_CARD, False, "gpu-ignored", "TF_MIN_GPU_MULTIPROCESSOR_COUNT"),
+        (f"{NEW}call to cuInit: CUDA_ERROR_MPS_RPC_FAILURE", False, "driver-init-failed", "mps"),
+        (f"{NEW}call to cuInit: CUDA_ERROR_INVALID_DEVICE", False, "gpu-hidden", "from 0"),
+        ("InternalError: couldn't get temp CUBIN file name", True, "xla-toolchain", "TMPDIR"),
+        ("UnimplementedError: Determinism is not yet supported for X", True, "op-failed", "CPU"),
+        (
             f"{TRACE}ValueError: numpy.dtype size changed",
             True,
             "tensorflow-import-failed",
@@ -140,8 +164,10 @@ def test_a_run_that_died_fails_even_for_an_unknown_cause(explain, end):
         f"{OLD}failed to allocate 4G from device: CUDA_ERROR_OUT_OF_MEMORY\n{STEPS}",
         f"{OLD}Failed to launch ptxas\nRelying on driver to perform ptx compilation.",
         f"{OLD}Could not load dynamic library 'libcudart.so.11.0'\n{OLD}Created device /device:GPU:0",
+        f"{SMALL_CARD}\n{NEW}Created device /device:GPU:0",
+        f"{NEW}Unable to enable peer access between GPUs 0 and 9: CUDA_ERROR_TOO_MANY_PEERS",
     ],
-    ids=["memory", "ptxas", "library"],
+    ids=["memory", "ptxas", "library", "a small second card", "peers"],
 )
 def test_what_a_run_survived_is_a_note(explain, text):
     done = explain(text)

@@ -36,6 +36,7 @@ _HAS_A_GPU = re.compile(r"Creat(?:ed|ing) (?:TensorFlow )?device.{0,80}(?i:gpu):
 _SURVIVABLE = {"gpu-memory-held", "out-of-memory", "xla-toolchain", "op-failed", "gpu-too-new"}
 _SURVIVABLE |= {"nccl-failed", "tensorflow-import-failed", "keras-unusable"}
 _BEFORE_A_GPU = {"library-missing", "driver-missing", "gpu-hidden", "driver-init-failed"}
+_BEFORE_A_GPU |= {"gpu-ignored"}
 
 
 class Lines(msgspec.Struct):

@@ -14,6 +14,8 @@ _NAME = re.compile(
     r"|StreamExecutor (?:device \(\d+\)|\[\d+\]): (.{1,80}?), Compute"
 )
 _CAPABILITY = re.compile(r"major: (\d+) minor: (\d+)|[Cc]ompute ?[Cc]apability:? (\d+)\.(\d+)")
+# As a bug report names a card. Quadro RTX 4000 and 5000 are older.
+_AMPERE_OR_LATER = re.compile(r"RTX ?(?:[345]0[5-9]0|A\d[05]00)|\b[AH]100\b")
 _MEMORY = re.compile(r"(?:Total memory|totalMemory|deviceMemorySize): ([\d.]{1,10} ?[GM]iB)")
 _LIBRARY = re.compile(
     r"(opened|Could not load|Couldn't open) (?:dynamic|CUDA) library '?([\w.+-]{1,60}\w)"
@@ -46,6 +48,7 @@ class Setting:
         self._gpus: dict[tuple[str, str], SeenGpu] = {}
         self._gpu: SeenGpu | None = None
         self._index = "0"
+        self._names_a_new_card = False
 
     @property
     def gpus(self) -> list[SeenGpu]:
@@ -54,7 +57,8 @@ class Setting:
 
     @property
     def capability(self) -> tuple[int, ...]:
-        return max((numbers(gpu.capability) for gpu in self.gpus), default=())
+        stated = max((numbers(gpu.capability) for gpu in self.gpus), default=())
+        return stated or ((8,) if self._names_a_new_card else ())
 
     @property
     def has_cuda_extra(self) -> bool | None:
@@ -78,6 +82,8 @@ class Setting:
         stated = ("apability" in text or "major: " in text) and "minimum" not in text
         if self._gpu and stated and (found := _CAPABILITY.search(text)):
             self._gpu.capability = self._gpu.capability or ".".join(filter(None, found.groups()))
+        if "RTX" in text or "100" in text:
+            self._names_a_new_card |= bool(_AMPERE_OR_LATER.search(text))
         if self._gpu and "emory" in text and (found := _MEMORY.search(text)):
             self._gpu.memory = found[1]
 
