@@ -10,15 +10,17 @@ from pathlib import Path
 
 def measure(text: bytes, megabytes: int) -> tuple[float, float]:
     """CPU seconds, and peak memory in MB."""
-    with tempfile.NamedTemporaryFile() as log:
+    with tempfile.NamedTemporaryFile() as log, tempfile.TemporaryFile() as output:
         while log.tell() < megabytes * 1_000_000:
             log.write(text)
         log.flush()
-        command = [sys.executable, "-m", "tfverify", "explain", log.name]
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 1):
-        sys.exit("explain did not read the log")
+        command = [sys.executable, "-m", "tfverify", "explain", "--json", log.name]
+        process = subprocess.Popen(command, stdout=output)
+        usage = os.wait4(process.pid, 0)[2]
+        output.seek(0)
+        # A crash exits 1, as a log with a fault does.
+        if b'"findings"' not in output.read():
+            sys.exit("explain did not read the log")
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1.024 / 1000
 
 
