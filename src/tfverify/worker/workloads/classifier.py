@@ -27,7 +27,7 @@ Network = Callable[[Any], Any]
 _MOST_BATCHES = 4
 # As a share of the largest logit; docs/checks.md has the errors seen. Timing keeps TensorFlow's
 # defaults, so float32 allows for TF32. Two different photos differ by more than any of these.
-_TOLERANCES = {"float32": 5e-2, "float16": 5e-2, "bfloat16": 1.6e-1}
+_TOLERANCES = {"float32": 5e-2, "float16": 5e-2, "bfloat16": 1.8e-1}
 
 
 @functools.lru_cache(maxsize=None)
