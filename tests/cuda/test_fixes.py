@@ -17,13 +17,8 @@ from tests.support import finding, ids, tfverify
 SITE = NVIDIA.parent.relative_to(sys.prefix)
 
 
-class Copy:
-    """Its files are hard links to ours, so they are replaced and never edited."""
-
+class Environment:
     def __init__(self, folder):
-        if subprocess.run(["cp", "-al", sys.prefix, folder], capture_output=True).returncode:
-            shutil.rmtree(folder, ignore_errors=True)
-            subprocess.run(["cp", "-a", sys.prefix, folder], check=True)
         self.python, self.nvidia = folder / "bin/python", folder / SITE / "nvidia"
 
     def pip(self, verb, *words):
@@ -64,10 +59,15 @@ class Copy:
 
 @pytest.fixture
 def env(tmp_path, software_gpu, monkeypatch):
+    """A copy of ours. Its files are hard links, so they are replaced and never edited."""
     software_gpu(H100)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    yield Copy(tmp_path / "my env")
-    shutil.rmtree(tmp_path / "my env")
+    folder = tmp_path / "my env"
+    if subprocess.run(["cp", "-al", sys.prefix, folder], capture_output=True).returncode:
+        shutil.rmtree(folder, ignore_errors=True)
+        subprocess.run(["cp", "-a", sys.prefix, folder], check=True)
+    yield Environment(folder)
+    shutil.rmtree(folder)
 
 
 def truncate(file):
@@ -126,13 +126,32 @@ def test_library_too_old_names_who_pins_it(env):
 
 
 @pytest.mark.slow
-def test_torchs_cusparse_and_nvjitlink_are_replaced_as_a_set(env):
-    """These are the versions that torch 2.5.1 pins."""
+def test_torchs_wheels_are_replaced_as_a_set(env):
     env.pip("install", "tensorflow[and-cuda]==2.18.0")
-    torchs = ("cudnn-cu12==9.1.0.70", "cusparse-cu12==12.3.1.170", "nvjitlink-cu12==12.4.127")
-    env.pip("install", "--no-deps", *(f"nvidia-{spec}" for spec in torchs))
+    env.pip("install", "torch==2.5.1")
 
-    assert "nvjitlink" in env.fix("library-too-old")["fix"]["commands"][0]
+    fix = env.fix("library-too-old")["fix"]
+
+    assert "nvjitlink" in fix["commands"][0] and "torch 2.5.1 needs" in fix["summary"]
+    subprocess.run([env.python, "-c", "import torch"], check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("micromamba"), reason="needs micromamba")
+def test_a_user_site_over_condas_tensorflow_is_kept_out(tmp_path, software_gpu, monkeypatch):
+    software_gpu(H100)
+    monkeypatch.setenv("CONDA_OVERRIDE_CUDA", "11.8")
+    monkeypatch.setenv("PYTHONUSERBASE", str(tmp_path / "user"))
+    create = ["micromamba", "create", "-qy", "-c", "conda-forge", "-p", tmp_path / "conda"]
+    subprocess.run([*create, "tensorflow=2.14=cuda*", "python=3.11", "pip"], check=True)
+    conda = Environment(tmp_path / "conda")
+    # This release still imports with 3.20.
+    install = [conda.python, "-m", "pip", "install", "--user", "--ignore-installed"]
+    subprocess.run([*install, "protobuf==3.19.6"], check=True)
+
+    found = conda.fix("tensorflow-import-failed", fast=False)
+
+    assert found["fix"]["commands"] == ["export PYTHONNOUSERSITE=1"]
 
 
 @pytest.mark.slow

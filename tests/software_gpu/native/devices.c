@@ -29,6 +29,9 @@ CUresult cuInit(unsigned flags) {
 
 CUresult cuDriverGetVersion(int *version) { return *version = number(WHOLE_MACHINE, "cuda"), 0; }
 
+/* CUDA 11's runtime asks for the driver's private tables even to give its version. */
+CUresult cuGetExportTable(const void **table, const CUuuid *id) { return CUDA_ERROR_NOT_FOUND; }
+
 CUresult cuGetErrorName(CUresult code, const char **name) {
 #define NAME(error) if (code == CUDA_ERROR_##error) return *name = "CUDA_ERROR_" #error, 0
   NAME(OUT_OF_MEMORY);
