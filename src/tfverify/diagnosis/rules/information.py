@@ -43,7 +43,11 @@ def cuda_versions(machine: Machine) -> Iterator[Finding]:
             "nvcc's",
             f"that of the toolkit at {tools.nvcc}; TensorFlow does not need nvcc",
         ),
-        (built, "TensorFlow's", "what it was built with; only its major version must be served"),
+        (
+            built,
+            "TensorFlow's",
+            "what it was built with; the driver need only reach its major version",
+        ),
     )
     lines = [f"{whose} {version} is {what}" for version, whose, what in meanings if version]
     if len(lines) > 1:
