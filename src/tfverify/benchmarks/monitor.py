@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from tfverify.child.process import Child, ChildError, Children
+from tfverify.child.process import Child, ChildError, Children, Closing
 from tfverify.machine.driver import DRIVER_DEADLINE_S
 from tfverify.machine.facts import Gpu
 from tfverify.machine.probes.api import watch
@@ -15,7 +15,7 @@ from tfverify.machine.speeds import Conditions
 Reading = dict[str, Any]
 
 
-class Monitor:
+class Monitor(Closing):
     """Gives no readings where there is no GPU or no NVML; timing goes on without them."""
 
     def __init__(self, children: Children, gpu: Gpu | None) -> None:
@@ -43,10 +43,7 @@ class Monitor:
             reading["users"] = [user for user in others if user not in ours]
         return readings
 
-    def __enter__(self) -> "Monitor":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if self._child:
             self._child.close()
 

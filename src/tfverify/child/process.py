@@ -76,7 +76,19 @@ def _describe_exit(status: int) -> str:
     return f"exited with status {status}"
 
 
-class Child:
+class Closing:
+    """Closed at the end of a `with` block."""
+
+    close: Callable[..., None]
+
+    def __enter__(self: _T) -> _T:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Child(Closing):
     """One process that answers one call at a time.
 
     On Linux it dies with the thread that started it, so that thread must outlive it.
@@ -193,14 +205,8 @@ class Child:
                 assert pipe
                 pipe.close()
 
-    def __enter__(self) -> "Child":
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-class Children:
+class Children(Closing):
     """Every child of a run, so that one `close` leaves no process behind."""
 
     def __init__(self) -> None:
@@ -225,9 +231,3 @@ class Children:
             self._closed = True
         for child in self._started:
             child.close()
-
-    def __enter__(self) -> "Children":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -53,7 +53,7 @@ def _capabilities(options: argparse.Namespace, children: Children, machine: Mach
             "`nvidia-smi --query-gpu=compute_cap --format=csv` prints"
         )
     machine = probe(children, machine, DRIVER_DEADLINE_S, libraries=False, kernels=False)
-    named = (capability_of(card.name or "") for card in machine.nvml.cards) if machine.nvml else ()
+    named = (capability_of(card.name or "") for card in machine.cards)
     found_here = set(filter(None, [gpu.capability for gpu in machine.gpus] or named))
     if not found_here and not options.tensorflow:
         raise UsageError("the driver shows no GPU here; name the card with --gpu or --capability")
@@ -85,19 +85,16 @@ def _text(advice: Advice, capabilities: list[str]) -> Iterator[str]:
         *(("" if index else "install", line) for index, line in enumerate(advice.commands)),
         *(("note", note) for note in advice.notes),
     ]
-    yield from (f"  {name:<14} {value}" for name, value in rows if value)
+    yield from _aligned(rows)
     if build:
-        yield from (
-            "",
-            "To build it from source:",
-            f"  {'Bazel':<14} {build.bazel}",
-            f"  {'compiler':<14} {build.compiler}",
-        )
-        yield from (
-            [f"  {'./configure':<14} give the compute capabilities {build.capabilities}"]
-            if build.capabilities
-            else []
-        )
+        yield from ("", "To build it from source:")
+        targets = build.capabilities and f"give the compute capabilities {build.capabilities}"
+        steps = [("Bazel", build.bazel), ("compiler", build.compiler), ("./configure", targets)]
+        yield from _aligned(steps)
+
+
+def _aligned(rows: list[tuple[str, str]]) -> Iterator[str]:
+    return (f"  {name:<14} {value}" for name, value in rows if value)
 
 
 def main(options: argparse.Namespace) -> int:
@@ -115,7 +112,5 @@ def main(options: argparse.Namespace) -> int:
     )
     python = machine.environment.version if for_here or options.python else ""
     advice = advise(capabilities, system, wanted, python)
-    print(
-        to_json(advice) if options.json else "\n".join(_text(advice, capabilities)) + "\n", end=""
-    )
+    print(to_json(advice).rstrip() if options.json else "\n".join(_text(advice, capabilities)))
     return 0 if advice.works else 1

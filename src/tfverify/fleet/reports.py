@@ -37,8 +37,7 @@ def _without_bulk(report: Report) -> Report:
 
 def _cards(report: Report) -> frozenset[str]:
     machine = report.machine or Machine()
-    uuids = [card.uuid for card in machine.nvml.cards] if machine.nvml else []
-    uuids += [gpu.uuid for gpu in machine.gpus]
+    uuids = [*(card.uuid for card in machine.cards), *(gpu.uuid for gpu in machine.gpus)]
     return frozenset(uuid for uuid in uuids if uuid and REDACTED not in uuid)
 
 

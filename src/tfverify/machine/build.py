@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from tfverify.machine.elf import read_elf
+from tfverify.machine.elf import Elf, read_elf
 from tfverify.machine.environment import read_if_there
 from tfverify.machine.facts import Build, Environment, Package
 from tfverify.machine.names import LIBRARIES, is_tensorflow
@@ -45,6 +45,15 @@ def _build_info(folder: Path) -> dict[str, Any]:
 def _first_header(folder: Path, places: tuple[str, ...], name: str) -> str:
     texts = (read_if_there(folder / "include" / place / name) for place in places)
     return next(filter(None, texts), "")
+
+
+def cuda_config(folder: Path) -> dict[str, str]:
+    return _defines(_first_header(folder, _CONFIG_HEADERS, "cuda_config.h"))
+
+
+def search_paths(build: Build | None) -> Elf:
+    """TensorFlow as the caller of a library."""
+    return Elf(rpath=build.rpath, runpath=build.runpath) if build else Elf()
 
 
 def _defines(header: str) -> dict[str, str]:
@@ -92,7 +101,7 @@ def read_build(environment: Environment, system: str) -> Build | None:
     if not build["is_cuda"]:
         return Build(**build)
 
-    config = _defines(_first_header(folder, _CONFIG_HEADERS, "cuda_config.h"))
+    config = cuda_config(folder)
     cuda = _dotted(config.get("TF_CUDA_VERSION") or str(info.get("cuda_version", "")))
     usual = _SONAME_VERSIONS.get(numbers(cuda or "0")[0], ())
     versions = dict(zip(LIBRARIES, usual, strict=False))

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tfverify.child.process import Children
-from tfverify.machine.build import read_build
+from tfverify.machine.build import read_build, search_paths
 from tfverify.machine.driver import exercise, read_driver, read_nvml
 from tfverify.machine.elf import Elf
 from tfverify.machine.environment import read_environment
@@ -29,9 +29,8 @@ def read_files(children: Children, python: str, root: Path = Path("/")) -> Machi
 
 
 def _libcuda(loader: Loader, machine: Machine) -> LibraryFile:
-    build = machine.build
-    caller = Elf(rpath=build.rpath, runpath=build.runpath) if build else Elf()
-    return loader.resolve("nvcuda.dll" if machine.host.is_windows else "libcuda.so.1", caller)
+    name = "nvcuda.dll" if machine.host.is_windows else "libcuda.so.1"
+    return loader.resolve(name, search_paths(machine.build))
 
 
 def sign_of_gpu(machine: Machine) -> bool:

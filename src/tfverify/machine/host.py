@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
+from tfverify.machine.environment import read_if_there
 from tfverify.machine.facts import Host, Notebook, PciCard, Xid
 from tfverify.machine.names import XID
 from tfverify.versions import numbers
@@ -59,10 +60,7 @@ _SHELLS = ("bash", "sh", "dash", "zsh", "ksh", "fish", "csh", "tcsh", "pwsh")
 
 
 def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace").strip()
-    except OSError:
-        return ""
+    return read_if_there(path).strip()
 
 
 def _field(text: str, pattern: str) -> str:

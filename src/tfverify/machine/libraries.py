@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from tfverify.child.process import Child, ChildError, ChildRaised, Children
-from tfverify.machine.build import known_sonames
+from tfverify.machine.build import known_sonames, search_paths
 from tfverify.machine.elf import Elf, read_elf
 from tfverify.machine.facts import Build, Environment, Library, LibraryFile
 from tfverify.machine.failures import failure_of
@@ -77,7 +77,7 @@ def find_libraries(
     loader: Loader, environment: Environment, build: Build | None, system: str
 ) -> tuple[Library, ...]:
     sonames = build.sonames if build else {}
-    caller = Elf(rpath=build.rpath, runpath=build.runpath) if build else Elf()
+    caller = search_paths(build)
     anywhere = Elf(rpath=caller.rpath, runpath=(*caller.runpath, *environment_folders(environment)))
     loaded: dict[str, LibraryFile] = {}
     libraries = []

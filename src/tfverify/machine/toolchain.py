@@ -10,7 +10,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tfverify.machine.environment import read_if_there
+from tfverify.machine.build import cuda_config
 from tfverify.machine.facts import Build, Toolchain
 from tfverify.machine.xla_releases import is_at_least, prefers_path, skips_ptxas
 from tfverify.versions import numbers, release
@@ -19,7 +19,6 @@ _SYSTEM_TOOLKIT = "/usr/local/cuda"
 _OPT_TOOLKIT = "/opt/cuda"
 _LIBDEVICE_FOLDER = "nvvm/libdevice"
 _LIBDEVICE_FILE = "libdevice.10.bc"
-_CONFIG_HEADERS = ("third_party/gpus/cuda", "external/local_config_cuda/cuda/cuda")
 
 
 def _output(program: str, flag: str) -> str:
@@ -47,10 +46,8 @@ def _program(name: str, folder: str) -> str:
 
 def _build_toolkit(build: Build) -> str:
     """Where the toolkit was on the machine that compiled TensorFlow; hermetic builds name none."""
-    for place in _CONFIG_HEADERS:
-        header = read_if_there(Path(build.folder, "include", place, "cuda_config.h"))
-        if found := re.search(r'#define TF_CUDA_TOOLKIT_PATH "(.*)"', header):
-            return found[1]
+    if (path := cuda_config(Path(build.folder)).get("TF_CUDA_TOOLKIT_PATH")) is not None:
+        return path
     if is_at_least(build, 2, 18):
         return ""
     if os.name == "nt":

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
-from tfverify.child.process import Child, ChildDied, ChildError, Children
+from tfverify.child.process import Child, ChildDied, ChildError, Children, Closing
 from tfverify.worker.api import placement, startup
 
 _P = ParamSpec("_P")
@@ -51,7 +51,7 @@ class Target:
         return "CPU" if self.gpu is None else "GPU"
 
 
-class Worker:
+class Worker(Closing):
     """Starts its process at the first call, and again after a crash.
 
     `exact` turns TF32 off, for checks of values; timings keep TensorFlow's defaults. On a GPU the
@@ -125,9 +125,3 @@ class Worker:
         for child in (self._child, self._imported):
             if child:
                 child.close()
-
-    def __enter__(self) -> "Worker":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
