@@ -1,7 +1,7 @@
 """Times benchmarks on one device, in fresh processes that each run all of them."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tfverify.benchmarks.monitor import Monitor, Reading, conditions
@@ -110,9 +110,21 @@ def _time_what_fits(worker: Worker, monitor: Monitor, job: Timing) -> None:
                 job.error = error
 
 
+def fresh_workers(new_worker: Callable[[], Worker]) -> Generator[Worker, None, None]:
+    """Importing TensorFlow keeps one core busy for seconds, so two processes do it at once."""
+    for _ in range(PROCESSES // 2):
+        with new_worker() as first, new_worker() as second:
+            first.begin_import()
+            second.begin_import()
+            second.finish_import()  # or it would disturb the first one's timing
+            yield from (first, second)
+    while True:
+        yield new_worker()
+
+
 def time_in_fresh_processes(
     timings: Sequence[Timing],
-    fresh_worker: Callable[[], Worker],
+    workers: Iterator[Worker],
     monitor: Monitor,
     still_open: Callable[[], bool],
     budget_s: float,
@@ -121,7 +133,7 @@ def time_in_fresh_processes(
     """Fills `timings` from PROCESSES processes, then from more while the verdict is open."""
 
     def one_process(news: str, share: float) -> None:
-        with fresh_worker() as worker:
+        with next(workers) as worker:
             for place, job in enumerate(timings):
                 progress(
                     f"timing on {worker.target}: {news}", share + place / len(timings) / PROCESSES

@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections import defaultdict
 
-from tfverify.benchmarks.sampling import Timing, time_in_fresh_processes
+from tfverify.benchmarks.sampling import Timing, fresh_workers, time_in_fresh_processes
 from tfverify.benchmarks.specs import FULL_INCEPTION, Spec
 from tfverify.child.process import ChildError
 from tfverify.progress import Tell
@@ -96,10 +96,11 @@ class Timings:
         in_order = sorted(specs, key=lambda spec: spec.workload == "own")
         gpu = self._inspection.gpu(target)
         timings = [Timing(self._gate.version_to_run(spec, gpu), gpu) for spec in in_order]
-        with self._pool.monitor(target) as monitor:
+        workers = fresh_workers(lambda: self._pool.new_worker(target, exact=False))
+        with self._pool.monitor(target) as monitor, contextlib.closing(workers):
             time_in_fresh_processes(
                 timings,
-                lambda: self._pool.new_worker(target, exact=False),
+                workers,
                 monitor,
                 lambda: self._gate.needs_more_samples([timing.benchmark() for timing in timings]),
                 self._budget_s,

@@ -79,6 +79,7 @@ class Worker(Closing):
         self._setup: dict[str, Any] = {"exact": exact, "grows": grows, "limit_mib": limit_mib}
         self._imported = imported
         self._importing = False
+        self._import_error: ChildError | None = None
         self._child: Child | None = None
 
     @property
@@ -87,19 +88,30 @@ class Worker(Closing):
 
     def begin_import(self) -> None:
         """Start the slow part without waiting for it, so that two workers can do it at once."""
-        if not (self._imported and self._imported.alive):
+        if not (self._import_error or (self._imported and self._imported.alive)):
             self._imported = self._children.start(self._python, self.target.variables())
             self._imported.send(startup.load)
             self._importing = True
 
+    def finish_import(self) -> None:
+        """Leaves the process idle, and with no device yet. The first call raises any failure."""
+        if self._importing:
+            assert self._imported
+            self._importing = False
+            try:
+                self._imported.receive(self._deadline_s)
+            except ChildError as error:
+                self._import_error = error
+
     def _start(self) -> Child:
         self.begin_import()
+        self.finish_import()
         child, self._imported = self._imported, None
+        error, self._import_error = self._import_error, None
         assert child
         try:
-            if self._importing:
-                self._importing = False
-                child.receive(self._deadline_s)
+            if error:
+                raise error
             count = len(self.target.together) or 1
             child.call(self._deadline_s, placement.use, self.target.kind, count, **self._setup)
         except BaseException:
