@@ -1,4 +1,5 @@
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -18,27 +19,38 @@ settings.register_profile("quick", derandomize=True, max_examples=60, deadline=N
 settings.load_profile("quick")
 
 
+# What tfverify, TensorFlow, CUDA or pytest would take from the developer's shell.
+USERS_VARIABLES = re.compile(
+    r"(CUDA|NVIDIA|XLA|TF|KERAS|TFVERIFY|SCRIPT|SLURM|KUBERNETES|WSL|CONDA)_.*|LD_LIBRARY_PATH"
+    r"|VIRTUAL_ENV|(NO|FORCE)_COLOR|PY_COLORS|COLUMNS|PYTEST_(ADDOPTS|PLUGINS|XDIST.*)"
+)
+
+
+def work_in(folder, patch):
+    patch.chdir(folder)
+    patch.setenv("TFVERIFY_CACHE", str(folder / "cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_environment(tmp_path_factory):
+    """No fixture of any scope sees the developer's reports, cache, settings or variables."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in filter(USERS_VARIABLES.fullmatch, list(os.environ)):
+            patch.delenv(name)
+        work_in(folder := tmp_path_factory.mktemp("session"), patch)
+        patch.setenv("KERAS_HOME", str(folder / "keras"))
+        patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+        # The tests run side by side, where NumPy's threads would only wait for each other.
+        patch.setenv("OPENBLAS_NUM_THREADS", "1")
+        # TensorFlow's own choice depends on the CPU. test_onednn.py has both.
+        patch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
-    """No test sees the developer's reports, cache or CUDA settings."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("TFVERIFY_CACHE", str(tmp_path / "cache"))
-    # The tests run side by side, where NumPy's threads would only wait for each other.
-    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
-    # TensorFlow's own choice depends on the CPU. test_onednn.py has both.
-    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
-    for name in list(os.environ):
-        if name.startswith(
-            ("CUDA_", "NVIDIA_", "XLA_", "LD_LIBRARY", "PYTEST_XDIST", "KUBERNETES")
-        ) or name in (
-            "CONDA_PREFIX",
-            "VIRTUAL_ENV",
-            "NO_COLOR",
-            "KERAS_BACKEND",
-            "TF_FORCE_GPU_ALLOW_GROWTH",
-            "TF_USE_LEGACY_KERAS",
-        ):
-            monkeypatch.delenv(name)
+    """Nor does one test see what another has written."""
+    work_in(tmp_path, monkeypatch)
 
 
 @pytest.fixture(scope="session")
