@@ -1,13 +1,17 @@
 PYTHON ?= $(shell command -v python || command -v python3)
 TOX = .venv-tox/bin/tox
 
-.PHONY: verify test test-cuda test-windows
+.PHONY: verify quick test test-cuda test-windows
 
 # Verify this machine. Options go in ARGS, as in: make verify ARGS="--level install"
 verify:
 	@"$(PYTHON)" scripts/verify.py $(ARGS)
 
-# Test tfverify itself.
+# The unit tests, which need no TensorFlow.
+quick: $(TOX)
+	$(TOX) run -e quick
+
+# Test all of tfverify itself.
 test: $(TOX)
 	$(TOX) run -e lint,py
 

@@ -125,3 +125,19 @@ def run_options(scripted_python):
 def run(run_options):
     """A whole run on the CPU, with the scripted worker."""
     return lambda *arguments: support.suite(*run_options, *arguments)
+
+
+@pytest.fixture
+def gate(command):
+    """Gates one report against another, in this process."""
+
+    def run(before, after, *options):
+        return command(
+            "compare",
+            "--gate",
+            support.saved("a.json", before),
+            support.saved("b.json", after),
+            *options,
+        )
+
+    return run

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import pickle
 import random
 import subprocess
@@ -14,6 +15,7 @@ from pathlib import Path
 from msgspec.structs import replace
 from simulation import benchmark, quiet_samples
 
+from tfverify.diagnosis.findings import Finding, Fix
 from tfverify.machine.facts import Driver, Gpu, Host, Machine, Nvml
 from tfverify.report.format import Check, new_report
 from tfverify.report.storage import write_report
@@ -117,3 +119,20 @@ def calls(folder="log"):
     """What the scripted worker was asked, in order."""
     files = sorted(Path(folder).glob("*.call"))
     return [{**pickle.loads(f.read_bytes()), "at": int(f.name.partition("-")[0])} for f in files]
+
+
+def assert_golden(name, text):
+    """UPDATE_GOLDEN=1 writes the file anew."""
+    file = TESTS / f"data/golden/{name}.txt"
+    if os.environ.get("UPDATE_GOLDEN"):
+        file.write_text(text)
+    assert text == file.read_text()
+
+
+def fits(text):
+    return len(text.splitlines()) <= 40 and max(map(len, text.splitlines())) <= 100
+
+
+def hostile(name):
+    finding = Finding(id="x", severity="warning", summary=name, fix=Fix(commands=(name,)))
+    return report(names=(name,), host=name, machine=machine(name), findings=(finding,))

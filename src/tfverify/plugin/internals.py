@@ -1,6 +1,6 @@
 """All that reaches into pytest or pytest-benchmark where they offer no hook.
 
-tests/test_internals.py tries each of these, and `tox run -e lowest` does so on the oldest releases.
+tests/runs/test_inside_pytest.py tries each of these, as `tox run -e lowest` does on old releases.
 """
 
 import contextlib

@@ -1,0 +1,79 @@
+import pytest
+
+from tfverify.diagnosis.advice import advise, capability_of, release_from
+from tfverify.machine.facts import (
+    Build,
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "capability"),
+    [
+        ("GTX 960", "5.2"),
+        ("geforce gtx1060 6GB", "6.1"),
+        ("RTX 3060 Ti", "8.6"),
+        ("A100-80GB", "8.0"),
+        ("NVIDIA A10", "8.6"),
+        ("Voodoo", ""),
+    ],
+)
+def test_a_cards_name_gives_its_capability(name, capability):
+    assert capability_of(name) == capability
+
+
+def test_a_pascal_card_gets_a_cudnn_that_still_supports_it(command):
+    advice = command("advise", "--gpu", "GTX 1060", "--os=linux", "--json").json
+
+    assert (advice["tensorflow"], advice["lowest_driver"]) == ("2.22.1", "525.60.13")
+    assert "<9.11" in advice["commands"][0] and advice["source_build"]["capabilities"] == "6.1"
+
+
+def test_native_windows_ends_at_2_10(command):
+    advice = command("advise", "--capability=8.6", "--os=windows", "--json").json
+
+    assert (advice["tensorflow"], advice["cuda"], advice["cudnn"]) == ("2.10.1", "11.2", "8.1")
+
+
+def test_a_release_says_what_it_needs_or_why_it_cannot_run(command):
+    fits, unfit = (
+        command("advise", "--capability=8.6", "--os=linux", f"--tensorflow={v}")
+        for v in ("2.4", "1.15")
+    )
+
+    assert fits.status == 0 and "3.6 to 3.8" in fits.out and "Bazel" in fits.out
+    assert unfit.status == 1 and "needs CUDA 10.0" in unfit.out
+
+
+def test_a_release_newer_than_the_tables_is_judged_from_its_wheel():
+    row = release_from(
+        Build(version="2.30.0", cuda="13.1", cudnn="9", machine_code=("8.0", "9.0")), "3.13.1"
+    )
+
+    assert [advise([each], "linux", row).works for each in ("7.5", "9.0")] == [False, True]
+
+
+@pytest.mark.parametrize("option", ["--gpu=Voodoo", "--capability=86", "--tensorflow=9.9"])
+def test_what_is_unknown_is_refused(option, command):
+    command("advise", option).assert_refused(option.replace("=", " "))
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "words"),
+    [
+        (["--gpu=GeForce 940MX", "--tensorflow=2.3", "--os=linux"], 1, "this card is 5.0"),
+        (["--gpu=GH200"], 0, "NVIDIA's container"),
+        (["--capability=7.0", "--tensorflow=1.15", "--os=linux"], 0, "cudnn=7.6"),
+    ],
+)
+def test_advise_knows_the_wheel(command, options, status, words):
+    done = command("advise", *options)
+    assert (done.status, words in done.out) == (status, True)
+
+
+def test_advise_keeps_to_the_python():
+    assert advise(["8.6"], "linux", python="3.9.18").tensorflow == "2.20.0"
+
+
+def test_a_vgpus_name_gives_its_cards_capability():
+    names = ("NVIDIA A10-24Q", "GRID T4-4Q", "GRID A100D-1-10C")
+    assert list(map(capability_of, names)) == ["8.6", "7.5", "8.0"]

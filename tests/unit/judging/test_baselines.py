@@ -1,0 +1,109 @@
+import random
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+from simulation import benchmark, quiet_samples
+
+from tests.machines import standard_run
+from tests.support import machine, report, saved
+from tfverify.judging import baselines
+from tfverify.report.format import Comparison, Policy
+from tfverify.report.redaction import redact
+from tfverify.run import stored
+
+FOLDER = Path("reports/baselines")
+
+
+def test_cards_are_matched_by_uuid_when_a_driver_renumbers_them(gate):
+    def two_cards(factors, uuids):
+        rng, box = random.Random(0), machine(count=2)
+        gpus = tuple(replace(gpu, uuid=uuid) for gpu, uuid in zip(box.gpus, uuids, strict=True))
+        timed = tuple(benchmark(quiet_samples(rng, f), gpu=n) for n, f in enumerate(factors))
+        return report(machine=replace(box, driver=replace(box.driver, gpus=gpus)), benchmarks=timed)
+
+    assert gate(two_cards((1, 2), "xy"), two_cards((2, 1), "yx")).status == 0
+
+
+def test_a_baseline_pools_only_runs_of_the_same_software_and_hardware():
+    for seed, box in enumerate([machine(driver="575.1"), machine(), machine(), machine("A100")]):
+        stored.record(report(seed=seed, machine=box, created=f"2026-01-0{seed + 1}"), FOLDER)
+    saved(FOLDER / "failed.json", report(seed=9, verdict="failed"))
+
+    pooled = baselines.for_hardware(stored.read_baselines(FOLDER), report())
+
+    assert len(pooled.report.benchmarks[0].samples) == 10
+
+
+@pytest.mark.parametrize(
+    "unfit",
+    [{"verdict": "failed"}, {"verdict": "slower"}, {"left_out": ("x",)}, {"benchmarks": ()}],
+)
+def test_an_unfit_report_is_refused_as_a_baseline(gate, unfit):
+    gate(report(**unfit), report()).assert_refused("a.json: cannot be a baseline")
+
+
+def test_a_report_does_not_pass_against_its_copy(gate):
+    same = report()
+    for copy in (same, redact(same)):
+        done = gate(same, copy)
+        assert done.status == 11 and "copies of the same run" in done.out
+
+
+def test_a_gate_says_when_b_is_older_than_a(gate):
+    older, newer = report(), report(seed=1)
+    assert "B is older" in gate(newer, older).out and "B is older" not in gate(older, newer).out
+
+
+def test_a_folders_baseline_is_one_that_was_recorded_and_no_copy_of_the_run(command):
+    saved("all/recorded.json", report(policy=Policy(recording=True)))
+    saved("all/crept.json", report(1.04, 1, policy=Policy()))
+    undecided = Comparison("inconclusive")
+    saved("alone/undecided.json", report(1.2, 2, policy=Policy(), comparison=undecided))
+    slow = report(1.08, 3, policy=Policy(recording=True))
+    saved("all/copy.json", slow)
+
+    assert command("compare", "--gate", "all", saved("slow.json", slow)).status == 10
+    command("compare", "--gate", "alone", "slow.json").assert_refused("not recorded on purpose")
+
+
+@pytest.mark.parametrize(("release", "status"), [("0.1.0", 0), ("0.2.0", 11), ("", 11)])
+def test_only_a_benchmark_that_is_newer_than_the_baselines_release_is_excused(
+    gate, release, status
+):
+    run = report(seed=1, names=("mnist-train-step", "added"))
+    run = replace(run, benchmarks=(run.benchmarks[0], replace(run.benchmarks[1], since="0.2")))
+
+    done = gate(report(tfverify=release), run, "--junitxml=junit.xml")
+
+    assert (done.status, "<failure" in Path("junit.xml").read_text()) == (status, bool(status))
+
+
+@pytest.mark.parametrize(
+    ("host", "device", "bound", "status"),
+    [(2, 1, "device", 0), (1, 1.3, "device", 10), (2, 1.3, "host", 11), (1, 1, "host", 0)],
+)
+def test_match_gpu_judges_the_device_bound_benchmarks(command, host, device, bound, status):
+    slow_host, on_device = (
+        standard_run("desk", slower=factor, seed=1) for factor in (host, device)
+    )
+    timed = (
+        *slow_host.benchmarks[:3],
+        replace(on_device.benchmarks[3], bound=bound),
+        *standard_run("desk", seed=2).benchmarks[4:],
+    )
+    machine = replace(slow_host.machine, host=replace(slow_host.machine.host, cpu_model="Graviton"))
+    pair = (
+        saved("a.json", standard_run("desk")),
+        saved("b.json", replace(slow_host, benchmarks=timed, machine=machine)),
+    )
+
+    assert command("compare", "--gate", *pair, "--match=gpu").status == status
+    assert command("compare", "--gate", *pair).status == 11
+
+
+def test_match_gpu_passes_nothing_without_a_device_bound_benchmark(command):
+    done = command(
+        "compare", "--gate", "--match=gpu", saved("a.json", report()), saved("b.json", report())
+    )
+    assert done.status == 11 and "no benchmark is device-bound" in done.out

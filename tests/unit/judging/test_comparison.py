@@ -1,0 +1,163 @@
+"""Verdicts and exit statuses, on simulated and recorded samples."""
+
+import json
+import math
+import random
+from collections import Counter
+
+import measure_gate
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec import convert
+from msgspec.structs import replace
+from simulation import benchmark
+
+from tests.support import TESTS, machine, report, with_benchmark
+from tfverify.judging.comparison import judge
+from tfverify.judging.tolerances import Tolerances
+from tfverify.machine.speeds import Conditions
+from tfverify.report.samples import Benchmark, bound_by
+
+
+@pytest.mark.parametrize(
+    ("after", "status", "said"),
+    [
+        (report(1, 1), 0, "within tolerance"),
+        (report(1, 1, host="node2", machine=machine("H100", "590.1")), 0, "590.1"),
+        (report(0.8, 1), 0, "faster"),
+        (report(0.2, 1), 0, "hard to believe"),
+        (report(1.2, 1), 10, "slower"),
+        (report(1.05, 1), 11, "to settle it"),
+        (report(names=()), 11, "the later run does not have it"),
+        (report(names=("renamed",)), 11, "the baseline does not have it"),
+        (report(machine=machine("NVIDIA A100")), 11, "other hardware"),
+        (report(left_out=("ops/*",)), 11, "left checks out"),
+        (report(1.2, verdict="failed"), 1, "FAILED"),
+        (with_benchmark(report(), batch=32), 11, "the workload changed"),
+        (with_benchmark(report(), workload_version=2), 11, "the workload changed"),
+        (with_benchmark(report(), samples=((0.01, 0.01),)), 11, "at least 3 processes"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_each_case_has_its_status(gate, after, status, said):
+    done = gate(report(created="2026-01-01"), after)
+
+    assert (done.status, said in done.out) == (status, True), done.out
+
+
+def test_a_stored_verdict_on_speed_is_not_believed(gate):
+    assert gate(report(), report(1, 1, verdict="slower")).status == 0
+
+
+def test_a_tolerance_can_be_set_for_one_benchmark(gate):
+    before, after = report(names="ab"), report(1.2, 1, names="ab")
+
+    assert gate(before, after, "--tolerance=a=30").status == 10
+    assert gate(before, after, "--tolerance=a=30", "--tolerance=b=30").status == 0
+
+
+@pytest.mark.parametrize(
+    ("field", "factor", "status"),
+    [
+        ("first_call_s", 1.5, 0),
+        ("first_call_s", 12, 10),
+        ("peak_memory_mib", 1.1, 0),
+        ("peak_memory_mib", 1.5, 10),
+    ],
+)
+def test_first_calls_and_memory_have_looser_tolerances(gate, field, factor, status):
+    before, after = (
+        with_benchmark(report(), **{field: (each,) * 5}) for each in (2.0, 2.0 * factor)
+    )
+
+    assert gate(before, after).status == status
+
+
+def test_peak_memory_is_judged_apart_from_the_autotuners_choice():
+    """Each process adds one of three workspaces, the largest as big as all the rest."""
+    rng, usual = random.Random(0), report().benchmarks[0]
+
+    def outcome(growth):
+        before, after = (
+            replace(usual, peak_memory_mib=tuple(mib + rng.choice((0, 20, 100)) for _ in range(5)))
+            for mib in (100, 100 * growth)
+        )
+        return judge([before], [after], Tolerances())[-1].outcome
+
+    unchanged, doubled = (Counter(outcome(growth) for _ in range(2000)) for growth in (1, 2))
+
+    assert unchanged["within tolerance"] > 1950 and unchanged["slower"] < 5
+    assert doubled["slower"] > 1600 and doubled["within tolerance"] < 20
+
+
+def test_the_cards_state_explains_a_slowdown(gate):
+    hot = Conditions(
+        clock_mhz=210, throttle_reasons=("power brake",), other_users=("miner (pid 7)",)
+    )
+    before = with_benchmark(report(), conditions=Conditions(clock_mhz=1980))
+
+    out = gate(before, with_benchmark(report(2, 1), conditions=hot)).out
+
+    assert "210 MHz, against 1980" in out and "power brake" in out and "miner" in out
+
+
+def test_changed_outputs_fail_a_gate_and_rounding_does_not(gate):
+    def giving(*values):
+        return with_benchmark(report(), outputs=(values,))
+
+    assert gate(giving(0.1, 0.9), giving(0.101, 0.899)).status == 0
+    assert gate(giving(0.1, 0.9), giving(0.2, 0.8)).status == 1
+
+
+def test_error_rates_on_a_quiet_machine():
+    unchanged, slower = (measure_gate.rates(measure_gate.quiet_runs(150, f)) for f in (1, 1.1))
+
+    assert unchanged["passed"] >= 0.95 and unchanged["slower"] == 0
+    assert slower["slower"] >= 0.95
+
+
+def test_error_rates_on_the_recorded_trace():
+    same, slower, twice = (
+        measure_gate.rates(list(measure_gate.trace_runs(measure_gate.OWN_TRACE, factor))[::5])
+        for factor in (1, 1.15, 2)
+    )
+
+    assert same["slower"] <= 0.02 and slower["passed"] <= 0.02 and twice["slower"] >= 0.8
+
+
+samples = st.lists(st.lists(st.floats(1e-6, 1e3), min_size=1, max_size=6), min_size=1, max_size=8)
+
+
+@given(samples, samples, st.floats(0.1, 10))
+def test_an_interval_holds_its_ratio_and_scales_with_the_samples(before, after, factor):
+    scaled = [[factor * sample for sample in process] for process in after]
+
+    one, other = (
+        judge([benchmark(before)], [benchmark(s)], Tolerances())[0] for s in (after, scaled)
+    )
+
+    assert 0 < one.low <= one.ratio <= one.high < math.inf
+    assert other.ratio == pytest.approx(factor * one.ratio, rel=0.06)
+
+
+@given(samples)
+def test_the_same_samples_are_never_slower(same):
+    assert judge([benchmark(same)], [benchmark(same)], Tolerances())[0].outcome != "slower"
+
+
+@pytest.mark.parametrize(("delayed", "side"), [("kernels", "device"), ("launches", "host")])
+def test_a_slowdown_says_which_side_slowed(gate, delayed, side):
+    recorded = json.loads((TESTS / "data/queueing.json").read_text())
+    before, after = (convert(recorded[name], Benchmark) for name in ("nothing", delayed))
+
+    done = gate(report(benchmarks=(before,)), report(benchmarks=(after,)))
+
+    assert bound_by(after.queueing) == side
+    assert done.status == 10 and f"The {side} got slower" in done.out
+
+
+def test_a_step_that_is_still_host_bound_may_have_lost_its_time_on_the_device(gate):
+    before = with_benchmark(report(), queueing=((1.0,),), bound="host")
+    after = with_benchmark(report(1.25, 1), queueing=((0.8,),), bound="host")
+    assert "The device got slower" in gate(before, after).out

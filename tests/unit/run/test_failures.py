@@ -1,0 +1,28 @@
+import pytest
+
+from tfverify.child.process import ChildRaised
+from tfverify.run.failures import finding_for
+from tfverify.worker.process import Target
+
+
+@pytest.mark.parametrize(
+    ("message", "log", "id"),
+    [
+        ("No algorithm worked! [Op:Conv2D]", "", "out-of-memory"),
+        ("cuDNN launch failure: CUDNN_STATUS_ALLOC_FAILED", "", "out-of-memory"),
+        (
+            "Failed to get convolution algorithm.",
+            "Could not create cudnn handle: CUDNN_STATUS_ALLOC_FAILED",
+            "out-of-memory",
+        ),
+        ("No algorithm worked!  Error messages:\nCUDNN_STATUS_EXECUTION_FAILED", "", "op-failed"),
+    ],
+)
+def test_the_libraries_ways_of_running_out_of_memory_are_known(message, log, id):
+    assert finding_for(ChildRaised("NotFoundError", message, "", log), "a", Target(0)).id == id
+
+
+def test_a_graphs_error_is_told_by_its_root():
+    text = "3 root error(s) found.\n  (0) INTERNAL: no kernel image\n  (1) CANCELLED: stopped"
+    found = finding_for(ChildRaised("InternalError", text), "a", Target(0))
+    assert found.evidence[0] == "a: InternalError: INTERNAL: no kernel image"
