@@ -20,7 +20,7 @@ from tfverify.machine.facts import (
     Package,
     Runtime,
 )
-from tfverify.machine.names import LIBRARIES
+from tfverify.machine.known_names import LIBRARIES
 
 CARDS = {
     "cloud": (Gpu(0, "Tesla T4", "GPU-aaaa", "", "7.5", 40, memory_mib=14972), "Intel Xeon", 3.4),

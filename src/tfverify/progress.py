@@ -1,4 +1,4 @@
-"""News of long work: a bar on a terminal, and in a pipe, lines that grow a dot when it is quiet."""
+"""The progress of long work: a bar on a terminal, and in a pipe, lines that grow dots."""
 
 import os
 import threading
@@ -7,12 +7,12 @@ from typing import Any, Protocol, TextIO
 _QUIET_S, _WIDTH = 2.0, 100
 
 
-class Tell(Protocol):
-    def __call__(self, news: str, share: float | None = None, *, keep: bool = False) -> None:
-        """`share` is how much is done. With `keep`, the news stays on a terminal too."""
+class ProgressCallback(Protocol):
+    def __call__(self, message: str, share: float | None = None, *, keep: bool = False) -> None:
+        """`share` is how much is done. With `keep`, the message stays on a terminal too."""
 
 
-def silent(news: str, share: float | None = None, *, keep: bool = False) -> None:
+def silent(message: str, share: float | None = None, *, keep: bool = False) -> None:
     pass
 
 
@@ -22,19 +22,19 @@ class Progress:
         self._is_terminal = stream.isatty() and os.environ.get("TERM") != "dumb"
         self._lock = threading.RLock()
         self._bar: Any = None
-        self._news, self._column = "", 0
+        self._message, self._column = "", 0
         self._timer: threading.Timer | None = None
 
-    def __call__(self, news: str, share: float | None = None, *, keep: bool = False) -> None:
+    def __call__(self, message: str, share: float | None = None, *, keep: bool = False) -> None:
         with self._lock:
             if self._is_terminal:
-                self._show_bar(news, share, keep)
-            elif news != self._news:
+                self._show_bar(message, share, keep)
+            elif message != self._message:
                 self.stop()
-                self._write(news)
-            self._news = news
+                self._write(message)
+            self._message = message
 
-    def _show_bar(self, news: str, share: float | None, keep: bool) -> None:
+    def _show_bar(self, message: str, share: float | None, keep: bool) -> None:
         from rich import console, progress  # slow to import, and not needed in a pipe
 
         if self._bar is None:
@@ -49,13 +49,13 @@ class Progress:
                 redirect_stderr=False,
                 refresh_per_second=2,  # it shares the CPU with what is being timed
             )
-            self._bar.add_task(news, total=None)
+            self._bar.add_task(message, total=None)
             self._bar.start()
         if keep:
-            self._bar.console.out(news, highlight=False)
+            self._bar.console.out(message, highlight=False)
         # A bar that is full would stop its spinner and its clock.
         done = {} if share is None else {"total": 1, "completed": min(share, 0.99)}
-        self._bar.update(self._bar.task_ids[0], description="" if keep else news, **done)
+        self._bar.update(self._bar.task_ids[0], description="" if keep else message, **done)
 
     def _write(self, text: str) -> None:
         self._stream.write(text)
@@ -70,10 +70,10 @@ class Progress:
             if threading.current_thread() is self._timer:
                 if self._column >= _WIDTH - 1:
                     self.stop()
-                self._write("." if self._column > len(self._news) else " .")
+                self._write("." if self._column > len(self._message) else " .")
 
     def stop(self) -> None:
-        """Makes way for other output. More news may follow."""
+        """Makes way for other output. More messages may follow."""
         with self._lock:
             if self._bar:
                 self._bar.stop()

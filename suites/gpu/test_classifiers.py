@@ -26,12 +26,12 @@ SUBJECTS = {"chelsea": ("tabby", "tiger cat", "Egyptian cat"), "coffee": ("espre
 
 
 def test_logits_match_the_reference(
-    device: Worker, name: str, settings: Settings, notes: Notes
+    worker: Worker, name: str, settings: Settings, notes: Notes
 ) -> None:
     """With seeded weights, the network gives the recorded logits for the bundled photos."""
     model = weights.MODELS[name]
 
-    result = device.run(classifier.classify, model.module, bundled.photos(model.size))
+    result = worker.run(classifier.classify, model.module, bundled.photos(model.size))
 
     expected = bundled.reference(f"{model.module}-logits")
     assert_close(result["logits"], expected, NETWORK, "a logit")
@@ -41,7 +41,7 @@ def test_logits_match_the_reference(
 
 
 def test_labels_are_right(
-    device: Worker, name: str, settings: Settings, notes: Notes, tmp_path: Path
+    worker: Worker, name: str, settings: Settings, notes: Notes, tmp_path: Path
 ) -> None:
     """With the ImageNet weights, a cat and a cup of coffee are among the top three labels."""
     model, file = weights.MODELS[name], cached(ASSETS[name], settings.cache)
@@ -55,7 +55,7 @@ def test_labels_are_right(
 
     try:
         photos = bundled.photos(model.size)
-        result = device.run(classifier.classify, model.module, photos, str(converted))
+        result = worker.run(classifier.classify, model.module, photos, str(converted))
     finally:
         converted.unlink()
 

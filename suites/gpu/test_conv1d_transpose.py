@@ -10,11 +10,11 @@ from tfverify.worker.process import Worker
 pytestmark = [pytest.mark.layer("compute"), pytest.mark.needs(Topic.CUDNN_SUPPORT)]
 
 
-def test_stride_four_quadruples_the_length(device: Worker, rng: Rng) -> None:
+def test_stride_four_quadruples_the_length(worker: Worker, rng: Rng) -> None:
     """At stride 4, 256 steps become 1,024, with the values that NumPy gives."""
     x, filters = normal(rng, 100, 256, 16), normal(rng, 3, 8, 16)
 
-    y = device.run(ops.conv1d_transpose, x, filters, length=1024, stride=4, padding="VALID")
+    y = worker.run(ops.conv1d_transpose, x, filters, length=1024, stride=4, padding="VALID")
 
     assert y.shape == (100, 1024, 8), f"the output's shape is {list(y.shape)}"
     assert_close(y, reference.conv1d_transpose(x, filters, length=1024, stride=4, padding="VALID"))
@@ -24,7 +24,7 @@ def test_stride_four_quadruples_the_length(device: Worker, rng: Rng) -> None:
 @pytest.mark.parametrize("width", [1, 2, 5], ids="width{}".format)
 @pytest.mark.parametrize("stride", [1, 2, 3, 4], ids="stride{}".format)
 def test_values_and_gradients(
-    device: Worker, rng: Rng, stride: int, width: int, padding: str
+    worker: Worker, rng: Rng, stride: int, width: int, padding: str
 ) -> None:
     """The output and both gradients are NumPy's, at each stride, width and padding."""
     steps = 13
@@ -36,7 +36,7 @@ def test_values_and_gradients(
     )
     geometry = length, stride, padding
 
-    y, for_x, for_filters = device.run(
+    y, for_x, for_filters = worker.run(
         ops.conv1d_transpose_with_gradients, x, filters, upstream, *geometry
     )
 
@@ -48,12 +48,12 @@ def test_values_and_gradients(
     assert_close(for_filters, expected_filters, what="the filters' gradient")
 
 
-def test_impossible_length_is_refused(device: Worker, rng: Rng) -> None:
+def test_impossible_length_is_refused(worker: Worker, rng: Rng) -> None:
     """A length that the input cannot fill gives an error, and not an array."""
     x, filters = normal(rng, 2, 16, 6), normal(rng, 3, 4, 6)
     # An op that fails at every length refuses nothing.
-    device.run(ops.conv1d_transpose, x, filters, length=64, stride=4, padding="VALID")
+    worker.run(ops.conv1d_transpose, x, filters, length=64, stride=4, padding="VALID")
 
-    y = device.run(ops.conv1d_transpose_unless_refused, x, filters, 100, 4, "VALID")
+    y = worker.run(ops.conv1d_transpose_unless_refused, x, filters, 100, 4, "VALID")
 
     assert y is None, f"16 steps at stride 4 cannot fill 100, yet it gave {list(y.shape)}"

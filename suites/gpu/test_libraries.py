@@ -3,7 +3,7 @@ import pytest
 from tfverify.diagnosis.topics import Topic
 from tfverify.fixtures.checks import AssertHolds, NotApplicable, Notes
 from tfverify.machine.facts import Machine
-from tfverify.machine.names import LIBRARIES
+from tfverify.machine.known_names import LIBRARIES
 
 pytestmark = [pytest.mark.layer("libraries"), pytest.mark.gpu_only]
 

@@ -8,7 +8,7 @@ from tfverify.diagnosis.rules.device import stopped_the_measurement
 from tfverify.diagnosis.topics import Topic
 from tfverify.fixtures.checks import AssertHealthy, Faulty, NotApplicable, Notes
 from tfverify.machine.facts import Gpu, Machine
-from tfverify.machine.failures import failure_of
+from tfverify.machine.probe_failures import failure_of
 from tfverify.machine.speeds import CardSpeed
 from tfverify.render.wording import throughput
 from tfverify.run.devices import DevicePool

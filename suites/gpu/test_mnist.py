@@ -18,12 +18,12 @@ pytestmark = pytest.mark.layer("workloads")
 GRADIENT_TOLERANCE = 0.03
 
 
-def test_gradients_match_the_reference(device: Worker, notes: Notes) -> None:
+def test_gradients_match_the_reference(worker: Worker, notes: Notes) -> None:
     """One step's gradients are NumPy's, for each kernel and bias."""
     digits, labels = (array[:64] for array in bundled.digits()[0])
 
-    device.run(training.begin_mnist, batch=64, digits=digits, labels=labels)
-    step = device.run(training.mnist_gradients)
+    worker.run(training.begin_mnist, batch=64, digits=digits, labels=labels)
+    step = worker.run(training.mnist_gradients)
 
     images = (digits.reshape(-1, 28, 28, 1) - 127.5) / 255
     references = mnist_gradients(images, np.eye(10)[labels], step["weights"])
@@ -36,22 +36,22 @@ def test_gradients_match_the_reference(device: Worker, notes: Notes) -> None:
     notes.detail = "MNIST: one step's gradients match the reference"
 
 
-def test_learns_in_200_steps(device: Worker, notes: Notes) -> None:
+def test_learns_in_200_steps(worker: Worker, notes: Notes) -> None:
     """After 200 steps, fewer than 10% of held-out digits are wrong."""
     (digits, labels), held_out = bundled.digits()
 
-    device.run(training.begin_mnist, batch=64, digits=digits, labels=labels)
-    device.run(training.advance_mnist, 0, 200)
-    error = device.run(training.mnist_error, *held_out)
+    worker.run(training.begin_mnist, batch=64, digits=digits, labels=labels)
+    worker.run(training.advance_mnist, 0, 200)
+    error = worker.run(training.mnist_error, *held_out)
 
     notes.detail = f"MNIST: {error:.1%} error on held-out digits after 200 steps"
     assert error < 0.10, f"{notes.detail}; expected under 10%"
 
 
 @pytest.mark.full
-def test_whole_recipe_meets_its_bound(device: Worker, notes: Notes) -> None:
+def test_whole_recipe_meets_its_bound(worker: Worker, notes: Notes) -> None:
     """Ten epochs on the bundled digits reach the known test error."""
-    trained = train_mnist(device, bundled_digits(), MNIST_EPOCHS, silent)
+    trained = train_mnist(worker, bundled_digits(), MNIST_EPOCHS, silent)
 
     notes.detail, notes.curves = trained.sentence, trained.curves
     assert trained.outcome == "passed", trained.sentence

@@ -1,7 +1,7 @@
 import pytest
 
 from tfverify.fixtures.checks import NotApplicable, Notes
-from tfverify.judging.outputs import changed_outputs
+from tfverify.judging.model_outputs import changed_outputs
 from tfverify.report.samples import Benchmark
 from tfverify.run.gate import Gate
 

@@ -26,13 +26,13 @@ pytestmark = [
 
 
 @pytest.mark.needs(Topic.XLA)
-def test_keras_fits(device: Worker, machine: Machine, rng: Rng, notes: Notes) -> None:
+def test_keras_fits(worker: Worker, machine: Machine, rng: Rng, notes: Notes) -> None:
     """Three steps of descent change the weights as they do in NumPy."""
     images, targets = normal(rng, 24, 10, 10, 3), np.eye(5, dtype=np.float32)[np.arange(24) % 5]
     start = [normal(rng, *shape) / 5 for shape in ((3, 3, 3, 8), (8,), (200, 5), (5,))]
 
     try:
-        trained = device.run(keras_program.fit, images, targets, start, rate=0.1, batch=8)
+        trained = worker.run(keras_program.fit, images, targets, start, rate=0.1, batch=8)
     except ChildRaised as error:
         if not error.is_a(UnusableKeras):
             raise

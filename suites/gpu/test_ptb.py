@@ -14,12 +14,12 @@ from tfverify.worker.process import Worker
 pytestmark = [pytest.mark.layer("workloads")]
 
 
-def test_lstm_and_gradients_match_the_reference(device: Worker, rng: Rng) -> None:
+def test_lstm_and_gradients_match_the_reference(worker: Worker, rng: Rng) -> None:
     """One layer is NumPy's. cuDNN's may use TF32 or fast exponentials of its own accord."""
     (upstream, x), (h, c) = normal(rng, 2, 5, 3, 200), normal(rng, 2, 3, 200)
     inputs = upstream, x, np.tanh(h), c, normal(rng, 400, 800) / 20, normal(rng, 800)
 
-    got = device.run(training.lstm_with_gradients, *inputs)
+    got = worker.run(training.lstm_with_gradients, *inputs)
 
     names = ("input", "state", "cell", "kernel", "bias")
     parts = ("the output", *(f"the gradient for the {name}" for name in names))
@@ -28,9 +28,9 @@ def test_lstm_and_gradients_match_the_reference(device: Worker, rng: Rng) -> Non
 
 
 @pytest.mark.full
-def test_perplexity_falls(device: Worker, notes: Notes) -> None:
+def test_perplexity_falls(worker: Worker, notes: Notes) -> None:
     """One epoch lowers the perplexity of held-out text by a fifth."""
-    trained = train_ptb(device, text.generated(), 1, silent)
+    trained = train_ptb(worker, text.generated(), 1, silent)
 
     notes.detail, notes.curves = f"{trained.sentence} on generated text", trained.curves
     assert trained.outcome == "passed", trained.sentence

@@ -51,56 +51,56 @@ def batch(precision: Precision) -> int:
     return 5 if precision.allows_tf32 else 3
 
 
-def test_matmul(device: Worker, precision: Precision, draw: Draw) -> None:
+def test_matmul(worker: Worker, precision: Precision, draw: Draw) -> None:
     """Products are NumPy's, at a ragged size with a long inner dimension and at an aligned one."""
     for rows, inner, columns in ((37, 4099, 45), (128, 512, 64)):
         a, b = draw(rows, inner), draw(inner, columns)
 
-        got = device.run(training_ops.matmul, precision.id, a, b)
+        got = worker.run(training_ops.matmul, precision.id, a, b)
 
         assert_all_close(got, reference.matmul(a, b), precision.for_an_op)
 
 
-def test_matmul_transposed(device: Worker, precision: Precision, draw: Draw) -> None:
+def test_matmul_transposed(worker: Worker, precision: Precision, draw: Draw) -> None:
     """Products with transposed factors, as in a dense layer's gradients, are NumPy's."""
     for transpose_a, transpose_b in ((True, False), (False, True), (True, True)):
         a = draw(1031, 29) if transpose_a else draw(29, 1031)
         b = draw(51, 1031) if transpose_b else draw(1031, 51)
         how = {"transpose_a": transpose_a, "transpose_b": transpose_b}
 
-        got = device.run(training_ops.matmul, precision.id, a, b, **how)
+        got = worker.run(training_ops.matmul, precision.id, a, b, **how)
 
         assert_all_close(got, reference.matmul(a, b, **how), precision.for_an_op)
 
 
-def test_matmul_batched(device: Worker, precision: Precision, draw: Draw) -> None:
+def test_matmul_batched(worker: Worker, precision: Precision, draw: Draw) -> None:
     """Batched products are NumPy's; a broadcast one takes another call of cuBLAS."""
     for left, right in (((7,), (7,)), ((2, 3), (3,))):
         a, b = draw(*left, 19, 259), draw(*right, 259, 23)
 
-        got = device.run(training_ops.matmul, precision.id, a, b)
+        got = worker.run(training_ops.matmul, precision.id, a, b)
 
         assert_all_close(got, reference.matmul(a, b), precision.for_an_op)
 
 
 @pytest.mark.needs(Topic.XLA)
-def test_matmul_through_xla(device: Worker, precision: Precision, draw: Draw, batch: int) -> None:
+def test_matmul_through_xla(worker: Worker, precision: Precision, draw: Draw, batch: int) -> None:
     """A dense layer that XLA compiles gives NumPy's values."""
     inputs = draw(8 * batch, 264), draw(264, 72), 8 * draw(72)
 
-    got = device.run(training_ops.dense, precision.id, *inputs)
+    got = worker.run(training_ops.dense, precision.id, *inputs)
 
     assert_all_close(got, reference.dense(*inputs), precision.for_an_op)
 
 
 @needs_cudnn
-def test_conv2d(device: Worker, precision: Precision, draw: Draw, batch: int) -> None:
+def test_conv2d(worker: Worker, precision: Precision, draw: Draw, batch: int) -> None:
     """A strided convolution, and one with a bias and ReLU, are NumPy's."""
     images, filters = draw(batch, 17, 19, 11), draw(3, 3, 11, 13)
     layer = draw(batch, 12, 12, 32), draw(3, 3, 32, 32), 8 * draw(32)
 
-    alone = device.run(training_ops.conv2d, precision.id, images, filters, stride=2)
-    fused = device.run(training_ops.conv2d_layer, precision.id, *layer)
+    alone = worker.run(training_ops.conv2d, precision.id, images, filters, stride=2)
+    fused = worker.run(training_ops.conv2d_layer, precision.id, *layer)
 
     # Winograd's algorithm is for a stride of 1 only.
     assert_all_close(alone, reference.conv2d(images, filters, 2), precision.for_an_op)
@@ -108,42 +108,42 @@ def test_conv2d(device: Worker, precision: Precision, draw: Draw, batch: int) ->
 
 
 @needs_cudnn
-def test_conv2d_gradients(device: Worker, precision: Precision, draw: Draw, batch: int) -> None:
+def test_conv2d_gradients(worker: Worker, precision: Precision, draw: Draw, batch: int) -> None:
     """A convolution's gradients for the images and the filters are NumPy's."""
     strided = draw(batch, 17, 19, 11), draw(3, 3, 11, 13), draw(batch, 9, 10, 13)
     plain = draw(batch, 12, 12, 32), draw(3, 3, 32, 32), draw(batch, 12, 12, 32)
     for inputs, stride in ((strided, 2), (plain, 1)):
-        got = device.run(training_ops.conv2d_gradients, precision.id, *inputs, stride=stride)
+        got = worker.run(training_ops.conv2d_gradients, precision.id, *inputs, stride=stride)
 
         expected = reference.conv2d_gradients(*inputs, stride)
         assert_all_close(got, expected, precision.for_a_convolution)
 
 
 @needs_cudnn
-def test_max_pool_and_gradient(device: Worker, precision: Precision, rng: Rng, draw: Draw) -> None:
+def test_max_pool_and_gradient(worker: Worker, precision: Precision, rng: Rng, draw: Draw) -> None:
     """Max pooling over overlapping windows, and its gradient, are NumPy's."""
     # No two values of an image are equal, even in bfloat16: either could get the gradient.
     ranks = rng.uniform(size=(3, 13 * 15, 11)).argsort(axis=1).reshape(3, 13, 15, 11)
     images, upstream = (ranks.astype(np.float32) - 97) / 64, draw(3, 7, 8, 11)
 
-    got = device.run(training_ops.max_pool, precision.id, images, upstream)
+    got = worker.run(training_ops.max_pool, precision.id, images, upstream)
 
     assert_all_close(got, reference.max_pool(images, upstream), precision.for_an_op)
 
 
 @needs_cudnn
-def test_average_pool_and_gradient(device: Worker, precision: Precision, draw: Draw) -> None:
+def test_average_pool_and_gradient(worker: Worker, precision: Precision, draw: Draw) -> None:
     """Average pooling over overlapping windows, and its gradient, are NumPy's."""
     images, upstream = draw(3, 13, 15, 11), draw(3, 7, 8, 11)
 
-    got = device.run(training_ops.average_pool, precision.id, images, upstream)
+    got = worker.run(training_ops.average_pool, precision.id, images, upstream)
 
     assert_all_close(got, reference.average_pool(images, upstream), precision.for_an_op)
 
 
 @needs_cudnn
 def test_batch_norm_and_gradients(
-    device: Worker, precision: Precision, rng: Rng, draw: Draw
+    worker: Worker, precision: Precision, rng: Rng, draw: Draw
 ) -> None:
     """Training, its gradients and inference are NumPy's."""
     # In 16 bits, a multiple of four channels gets other kernels.
@@ -152,54 +152,54 @@ def test_batch_norm_and_gradients(
         inputs = images, draw(*images.shape)
         weights = {"scale": 1 + normal(rng, channels) / 4, "offset": normal(rng, channels)}
 
-        got = device.run(training_ops.batch_norm, precision.id, *inputs, **weights)
+        got = worker.run(training_ops.batch_norm, precision.id, *inputs, **weights)
 
         assert_all_close(got, reference.batch_norm(*inputs, **weights), precision.for_an_op)
 
 
 def test_bias_activations_and_gradients(
-    device: Worker, precision: Precision, rng: Rng, draw: Draw
+    worker: Worker, precision: Precision, rng: Rng, draw: Draw
 ) -> None:
     """A bias, ReLU, tanh and the sigmoid, and their gradients, are NumPy's."""
     # The bias's gradient is a sum of these, which is exact even where a kernel adds in 16 bits.
     upstream = rng.randint(-8, 9, (21, 203)).astype(np.float32) / 4
     inputs = draw(21, 203), draw(203), upstream
 
-    got = device.run(training_ops.activations, precision.id, *inputs)
+    got = worker.run(training_ops.activations, precision.id, *inputs)
 
     assert_all_close(got, reference.activations(*inputs), precision.for_an_op)
 
 
-def test_reductions(device: Worker, precision: Precision, rng: Rng) -> None:
+def test_reductions(worker: Worker, precision: Precision, rng: Rng) -> None:
     """Sums, means, maxima and segment sums are NumPy's."""
     # Small whole numbers, whose sums are exact even where a kernel adds in 16 bits.
     x = rng.randint(-3, 4, (37, 203)).astype(np.float32)
     x[:, -1] = np.arange(37)
     segments = np.arange(37, dtype=np.int64) % 5
 
-    got = device.run(training_ops.reductions, precision.id, x, segments=segments)
+    got = worker.run(training_ops.reductions, precision.id, x, segments=segments)
 
     assert_all_close(got, reference.reductions(x, segments), precision.for_an_op)
 
 
 def test_softmax_cross_entropy_and_gradient(
-    device: Worker, precision: Precision, rng: Rng, draw: Draw
+    worker: Worker, precision: Precision, rng: Rng, draw: Draw
 ) -> None:
     """Softmax, the dense and the sparse loss, and their gradients, are NumPy's."""
     labels = rng.randint(0, 13, 67, np.int64)
     inputs = draw(67, 13), np.eye(13, dtype=np.float32)[labels], draw(67)
 
-    got = device.run(training_ops.cross_entropy, precision.id, *inputs, labels=labels)
+    got = worker.run(training_ops.cross_entropy, precision.id, *inputs, labels=labels)
 
     assert_all_close(got, reference.cross_entropy(*inputs, labels), precision.for_an_op)
 
 
-def test_optimiser_updates(device: Worker, precision: Precision, rng: Rng, draw: Draw) -> None:
+def test_optimiser_updates(worker: Worker, precision: Precision, rng: Rng, draw: Draw) -> None:
     """A step of momentum and one of Adam change the weights as they do in NumPy."""
     gradient, (weights, velocity, spread) = draw(67, 45), normal(rng, 3, 67, 45)
     state = {"weights": weights, "velocity": velocity, "squares": 0.5 + spread**2}
 
-    got = device.run(training_ops.optimisers, precision.id, gradient, **state, rate=0.5)
+    got = worker.run(training_ops.optimisers, precision.id, gradient, **state, rate=0.5)
 
     assert_all_close(got, reference.optimisers(gradient, **state, rate=0.5), precision.for_an_op)
 
@@ -208,7 +208,7 @@ def _normal_cdf(x: Iterable[float]) -> Array:
     return np.array([0.5 * math.erfc(-array / math.sqrt(2)) for array in x])
 
 
-def test_random_numbers(device: Worker, precision: Precision) -> None:
+def test_random_numbers(worker: Worker, precision: Precision) -> None:
     """Each draw has its distribution, and no value says anything about another."""
     count, points = 50_001, np.linspace(-3, 3, 121)
     low, high = _normal_cdf([-2, 2])
@@ -222,7 +222,7 @@ def test_random_numbers(device: Worker, precision: Precision) -> None:
     # A uniform number has only as many bits as the type's mantissa.
     grain = 2 * precision.rounding if precision.dtype != "float32" else 0
 
-    got = device.run(training_ops.random_numbers, precision.id, count)
+    got = worker.run(training_ops.random_numbers, precision.id, count)
 
     kept = got["dropout"][got["dropout"] != 0]
     assert abs(len(kept) / count - 0.25) < chance, f"dropout kept {len(kept) / count:.1%}, not 25%"

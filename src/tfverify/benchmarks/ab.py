@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from tfverify.benchmarks.sampling import Timing
 from tfverify.judging.comparison import judge_pairs, verdict_of
 from tfverify.judging.tolerances import Tolerances
-from tfverify.progress import Tell
+from tfverify.progress import ProgressCallback
 from tfverify.report.format import Judgement
 from tfverify.worker.api import placement, timing
 from tfverify.worker.process import Worker
@@ -59,7 +59,7 @@ def alternate(
     together: bool,
     tolerances: Tolerances,
     budget_s: float,
-    progress: Tell,
+    progress: ProgressCallback,
 ) -> list[Judgement]:
     """Fills `timings` from PAIRS fresh pairs, then from more while the verdict is open."""
     pairs, end = 0, float("inf")

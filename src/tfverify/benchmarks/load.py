@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from tfverify.benchmarks.monitor import Monitor, Reading
 from tfverify.machine.facts import Gpu
-from tfverify.progress import Tell
+from tfverify.progress import ProgressCallback
 from tfverify.worker.api import health
 from tfverify.worker.process import Worker
 
-_FEWEST_ROUNDS, _LONGEST_ROUND_S, _NEWS_EVERY_S = 12, 10.0, 60.0
+_FEWEST_ROUNDS, _LONGEST_ROUND_S, _PROGRESS_EVERY_S = 12, 10.0, 60.0
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def put_under_load(
     monitor: Monitor,
     gpu: Gpu | None,
     seconds: float,
-    progress: Tell,
+    progress: ProgressCallback,
 ) -> Load:
     """Raises if one value of the product changes."""
     # On the smallest cards, the larger product would come near a display's watchdog.
@@ -47,7 +47,7 @@ def put_under_load(
     monitor.take()
     load, start, told = Load([], []), time.monotonic(), 0.0
     while (elapsed := time.monotonic() - start) < seconds or len(load.rates) < _FEWEST_ROUNDS:
-        if elapsed - told > _NEWS_EVERY_S:
+        if elapsed - told > _PROGRESS_EVERY_S:
             progress(
                 f"soaking {worker.target}: {elapsed:.0f} of {seconds:.0f} s", elapsed / seconds
             )

@@ -8,9 +8,9 @@ from tfverify.benchmarks.monitor import Monitor, Reading, conditions
 from tfverify.benchmarks.specs import Spec
 from tfverify.child.process import ChildError, ChildRaised
 from tfverify.errors import UnusableModel
-from tfverify.judging.outputs import Outputs, difference, storable
+from tfverify.judging.model_outputs import Outputs, difference, storable
 from tfverify.machine.facts import Gpu
-from tfverify.progress import Tell
+from tfverify.progress import ProgressCallback
 from tfverify.report.samples import Benchmark, bound_by
 from tfverify.worker.api import timing
 from tfverify.worker.errors import ran_out_of_memory
@@ -128,15 +128,16 @@ def time_in_fresh_processes(
     monitor: Monitor,
     still_open: Callable[[], bool],
     budget_s: float,
-    progress: Tell,
+    progress: ProgressCallback,
 ) -> None:
     """Fills `timings` from PROCESSES processes, then from more while the verdict is open."""
 
-    def one_process(news: str, share: float) -> None:
+    def one_process(message: str, share: float) -> None:
         with next(workers) as worker:
             for place, job in enumerate(timings):
                 progress(
-                    f"timing on {worker.target}: {news}", share + place / len(timings) / PROCESSES
+                    f"timing on {worker.target}: {message}",
+                    share + place / len(timings) / PROCESSES,
                 )
                 _time_what_fits(worker, monitor, job)
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from tfverify.inputs import text
 from tfverify.inputs.digits import Digits
-from tfverify.progress import Tell
+from tfverify.progress import ProgressCallback
 from tfverify.report.format import CheckOutcome, Series
 from tfverify.worker.api import training
 from tfverify.worker.process import Worker
 
 MNIST_EPOCHS, PTB_EPOCHS = 10, 13
 
-_MNIST_BATCH, _NEWS_EVERY = 64, 100
+_MNIST_BATCH, _PROGRESS_EVERY = 64, 100
 # The fewest digits, the fewest steps, and the test error to be met. docs/workloads.md has what
 # was measured for each.
 _MNIST_BOUNDS = ((55_000, 8590, 0.01), (3600, 560, 0.05), (1000, 200, 0.10))
@@ -52,12 +52,12 @@ def judge_mnist(error: float, digits: int, steps: int) -> tuple[CheckOutcome, st
     return "skipped", f"{sentence}; a bound needs 200 steps on 1,000 digits"
 
 
-def train_mnist(worker: Worker, digits: Digits, epochs: int, progress: Tell) -> Trained:
+def train_mnist(worker: Worker, digits: Digits, epochs: int, progress: ProgressCallback) -> Trained:
     images, labels = digits.training
     per_epoch = len(labels) // _MNIST_BATCH
     total, done, curves = epochs * per_epoch, 0, _Curves(worker, "MNIST")
     worker.run(training.begin_mnist, batch=_MNIST_BATCH, digits=images, labels=labels)
-    for last in dict.fromkeys([*range(0, total, _NEWS_EVERY), total - 1]):
+    for last in dict.fromkeys([*range(0, total, _PROGRESS_EVERY), total - 1]):
         now = worker.run(training.advance_mnist, done, last + 1 - done)
         validation = worker.run(training.mnist_error, *digits.validation)
         progress(
@@ -89,7 +89,9 @@ def judge_ptb(held_out: list[float], test: float | None, words: int) -> tuple[Ch
     return "passed", sentence
 
 
-def train_ptb(worker: Worker, corpus: text.Corpus, epochs: int, progress: Tell) -> Trained:
+def train_ptb(
+    worker: Worker, corpus: text.Corpus, epochs: int, progress: ProgressCallback
+) -> Trained:
     per_epoch = (len(corpus.training) // text.BATCH - 1) // text.STEPS
     stride, curves = max(per_epoch // 10, 10), _Curves(worker, "PTB")
     worker.run(training.begin_ptb, text.BATCH, corpus.training, corpus.vocabulary)

@@ -10,11 +10,11 @@ from tfverify.benchmarks.specs import Spec, read_specs
 from tfverify.child.process import ChildError, Children
 from tfverify.cli import device, output
 from tfverify.cli.device import Device
-from tfverify.cli.progress import progress
+from tfverify.cli.status_line import progress
 from tfverify.errors import UsageError
 from tfverify.judging.comparison import verdict_of
 from tfverify.judging.differences import changes
-from tfverify.judging.outputs import changed_outputs
+from tfverify.judging.model_outputs import changed_outputs
 from tfverify.judging.tolerances import Tolerances, parse_tolerances
 from tfverify.judging.verdict import of_pair
 from tfverify.machine import sharing

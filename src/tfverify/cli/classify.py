@@ -13,7 +13,7 @@ import numpy as np
 from tfverify.child.process import ChildError, ChildRaised, Children
 from tfverify.cli import device
 from tfverify.cli.device import Device
-from tfverify.cli.progress import progress
+from tfverify.cli.status_line import progress
 from tfverify.errors import USAGE_EXIT, UsageError, WrongResult
 from tfverify.inputs import bundled, weights
 from tfverify.inputs.cache import ASSETS, cache_folder

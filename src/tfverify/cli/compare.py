@@ -26,9 +26,9 @@ from tfverify.judging.tolerances import Tolerances, parse_tolerances
 from tfverify.judging.verdict import of_pair
 from tfverify.render import fleet_views, views
 from tfverify.render.history import history
-from tfverify.render.names import side_names
 from tfverify.render.page import Page
 from tfverify.render.pair import pair
+from tfverify.render.side_names import side_names
 from tfverify.report.format import Report
 from tfverify.report.redaction import redact
 from tfverify.report.storage import report_files

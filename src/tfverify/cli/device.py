@@ -6,13 +6,13 @@ import sys
 from msgspec.structs import replace
 
 from tfverify.child.process import ChildError, Children
-from tfverify.cli.progress import progress
+from tfverify.cli.status_line import progress
 from tfverify.diagnosis.topics import COMPUTE_NEEDS, Topic, first_error
 from tfverify.errors import UsageError
 from tfverify.judging.verdict import decided
 from tfverify.machine.facts import Machine
 from tfverify.machine.gather import wants_gpu
-from tfverify.machine.selection import show_slices
+from tfverify.machine.gpu_choice import show_slices
 from tfverify.render.terminal import finding_lines
 from tfverify.report.format import Check, Report, new_report
 from tfverify.run import arguments

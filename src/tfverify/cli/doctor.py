@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tfverify.child.process import Children
 from tfverify.cli.output import print_text
-from tfverify.cli.progress import progress
+from tfverify.cli.status_line import progress
 from tfverify.diagnosis.diagnose import blocker, diagnose
 from tfverify.diagnosis.findings import Finding
 from tfverify.diagnosis.profile import Profile

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from tfverify.cli.progress import progress
+from tfverify.cli.status_line import progress
 from tfverify.errors import USAGE_EXIT, UsageError
 from tfverify.inputs.cache import ASSETS, cache_folder
 from tfverify.inputs.download import Unavailable, obtain

@@ -11,10 +11,10 @@ from typing import Any
 
 from tfverify.benchmarks.specs import SPECS
 from tfverify.cli import output
-from tfverify.cli.progress import progress
+from tfverify.cli.status_line import progress
 from tfverify.errors import UsageError
 from tfverify.files import check_writable, new_name, read_bytes, read_text
-from tfverify.fleet.gather import gather, has_passed
+from tfverify.fleet.collect import collect_reports, has_passed
 from tfverify.fleet.hosts import read_hosts, report_name
 from tfverify.fleet.reports import read_nodes
 from tfverify.fleet.ssh import RemoteRequest
@@ -113,7 +113,7 @@ def main(options: argparse.Namespace) -> int:
         deadline_s=options.host_deadline,
     )
     waiting = {host: file for host, file in files.items() if not has_passed(file, request, profile)}
-    gather(waiting, request, options.jobs, progress)
+    collect_reports(waiting, request, options.jobs, progress)
     result = judge_fleet(read_nodes(files.values(), folder), tolerances, gated=options.gate)
     page = fleet_views.fleet(result, gated=options.gate, just_run=True)
     page.headline += f" Reports: {folder}"

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import NoReturn, TextIO, cast
 
 from tfverify import __version__
-from tfverify.cli import progress
+from tfverify.cli import status_line
 from tfverify.errors import USAGE_EXIT, UsageError
 from tfverify.run.arguments import OPTIONS, add_options
 from tfverify.run.settings_file import apply_settings, naming_the_file
@@ -99,7 +99,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
         if mode == "w" and isinstance(stream := getattr(sys, name), io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    bar = progress.begin(cast(TextIO, Output(sys.stderr)))
+    bar = status_line.begin(cast(TextIO, Output(sys.stderr)))
     out, err = Output(sys.stdout, bar.stop), Output(sys.stderr, bar.stop)
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         status = _status(arguments)

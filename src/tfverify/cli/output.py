@@ -10,7 +10,7 @@ from tfverify.judging.verdict import EXIT_STATUS
 from tfverify.render.page import Page
 from tfverify.render.terminal import as_text, coloured
 from tfverify.run.arguments import OUTPUTS, add_options
-from tfverify.run.outputs import Outputs
+from tfverify.run.output_files import Outputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

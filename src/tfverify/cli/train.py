@@ -13,7 +13,7 @@ from tfverify.benchmarks import training
 from tfverify.child.process import ChildError, Children
 from tfverify.cli import device, output
 from tfverify.cli.device import Device
-from tfverify.cli.progress import progress
+from tfverify.cli.status_line import progress
 from tfverify.inputs import text
 from tfverify.inputs.cache import ASSETS, cache_folder
 from tfverify.inputs.digits import Digits, bundled_digits, read_digits

@@ -10,7 +10,7 @@ from tfverify.diagnosis.compatibility import LAST_FOR_WINDOWS, Release
 from tfverify.diagnosis.fixes import wheels
 from tfverify.diagnosis.fixes.platforms import ARM_BUILDS
 from tfverify.machine.facts import Build, Record
-from tfverify.machine.names import model_name
+from tfverify.machine.known_names import model_name
 from tfverify.versions import numbers, release
 
 

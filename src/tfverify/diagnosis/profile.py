@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tfverify.machine.facts import Machine, Record
-from tfverify.machine.names import LIBRARIES, model_name
+from tfverify.machine.known_names import LIBRARIES, model_name
 from tfverify.versions import numbers, release
 
 if sys.version_info >= (3, 11):

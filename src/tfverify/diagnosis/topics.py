@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from enum import Enum
 
 from tfverify.diagnosis.findings import Finding
-from tfverify.machine.names import LIBRARIES
+from tfverify.machine.known_names import LIBRARIES
 
 
 class Topic(str, Enum):

@@ -59,22 +59,24 @@ def _last_lines(log: str) -> list[str]:
 
 
 def _from_answer(host: str, request: RemoteRequest, answer: dict[str, Any]) -> Report:
-    said, status = _last_lines(answer.get("log", "")), answer.get("status")
+    last_lines, status = _last_lines(answer.get("log", "")), answer.get("status")
     if not answer["version"]:
         looked = f"it is not on the PATH that ssh gives, nor installed for {answer['python']}"
-        return no_report(host, request, kinds.TFVERIFY_MISSING, *(said or [looked]))
+        return no_report(host, request, kinds.TFVERIFY_MISSING, *(last_lines or [looked]))
     if answer["version"] != __version__:
         summary = f"The host has tfverify {answer['version']}, and this machine {__version__}."
         return no_report(host, request, kinds.TFVERIFY_VERSION, summary=summary)
     if status == USAGE_EXIT:
-        return no_report(host, request, kinds.HOST_REFUSED_OPTIONS, *said)
+        return no_report(host, request, kinds.HOST_REFUSED_OPTIONS, *last_lines)
     try:
         report = judged_again(parse_report(answer.get("report", "").encode(), "its report"))
     except UsageError as error:
-        return no_report(host, request, kinds.HOST_DIED, f"{error}; exit status {status}", *said)
+        return no_report(
+            host, request, kinds.HOST_DIED, f"{error}; exit status {status}", *last_lines
+        )
     if status != EXIT_STATUS[report.verdict]:
         return no_report(
-            host, request, kinds.HOST_DIED, f"the run ended with status {status}", *said
+            host, request, kinds.HOST_DIED, f"the run ended with status {status}", *last_lines
         )
     # Hosts may share a name of their own, such as localhost. The caller's names differ.
     return replace(report, host=host, request=request.identity)
@@ -95,6 +97,6 @@ def visit(children: Children, host: str, request: RemoteRequest) -> Report:
                 host, request, kinds.HOST_HUNG, f"its deadline was {request.deadline_s:g} s"
             )
         except ChildError as error:
-            said = _last_lines(error.log) or _last_lines(str(error))
-            return no_report(host, request, failure, *said)
+            last_lines = _last_lines(error.log) or _last_lines(str(error))
+            return no_report(host, request, failure, *last_lines)
     return _from_answer(host, request, answer)

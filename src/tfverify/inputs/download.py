@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tfverify.errors import UsageError
 from tfverify.inputs.cache import Asset, cached
-from tfverify.progress import Tell, silent
+from tfverify.progress import ProgressCallback, silent
 
 _RETRIES, _TIMEOUT_S = 2, 30
 
@@ -17,7 +17,7 @@ class Unavailable(UsageError):
 class _Progress:
     """What pooch asks of a progress bar. A line for each tenth reads well in a CI log too."""
 
-    def __init__(self, name: str, progress: Tell) -> None:
+    def __init__(self, name: str, progress: ProgressCallback) -> None:
         self._progress = progress
         self.total = self._done = 0
         self._name = name
@@ -60,7 +60,9 @@ def _cause(error: Exception) -> str:
     return next(cause for kind, cause in causes.items() if isinstance(error, kind))
 
 
-def obtain(asset: Asset, folder: Path, *, offline: bool = False, progress: Tell = silent) -> Path:
+def obtain(
+    asset: Asset, folder: Path, *, offline: bool = False, progress: ProgressCallback = silent
+) -> Path:
     """The asset's verified file, downloaded first if the cache lacks it."""
     path = folder / asset.file
     if found := cached(asset, folder):

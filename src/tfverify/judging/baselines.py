@@ -13,10 +13,10 @@ from tfverify.judging.comparison import (
     verdict_of,
 )
 from tfverify.judging.differences import changes, software
-from tfverify.judging.outputs import changed_outputs
+from tfverify.judging.model_outputs import changed_outputs
 from tfverify.judging.tolerances import Tolerances
 from tfverify.judging.verdict import policy_of
-from tfverify.machine.names import model_name
+from tfverify.machine.known_names import model_name
 from tfverify.report.format import (
     FOREIGN,
     STEP,

@@ -9,7 +9,7 @@ from typing import Any
 from tfverify.machine.elf import Elf, read_elf
 from tfverify.machine.environment import read_if_there
 from tfverify.machine.facts import Build, Environment, Package
-from tfverify.machine.names import LIBRARIES, is_tensorflow
+from tfverify.machine.known_names import LIBRARIES, is_tensorflow
 from tfverify.versions import numbers
 
 # Each library's soname version under each major release of CUDA, in the order of LIBRARIES.

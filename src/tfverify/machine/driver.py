@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tfverify.child.process import ChildError, ChildRaised, Children
 from tfverify.machine.facts import Driver, Gpu, LibraryFile, Nvml, NvmlCard
-from tfverify.machine.failures import failure_of
+from tfverify.machine.probe_failures import failure_of
 from tfverify.machine.probes.api import cuda
 from tfverify.machine.probes.api import nvml as nvml_probe
 

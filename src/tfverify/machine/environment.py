@@ -18,7 +18,7 @@ from tfverify.child.process import ChildError, Children
 from tfverify.errors import UsageError
 from tfverify.machine.elf import read_elf
 from tfverify.machine.facts import DamagedFile, Environment, Package
-from tfverify.machine.names import is_tensorflow
+from tfverify.machine.known_names import is_tensorflow
 from tfverify.machine.probes.api import interpreter
 
 _START_DEADLINE_S = 60.0

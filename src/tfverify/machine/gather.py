@@ -12,10 +12,10 @@ from tfverify.machine.driver import exercise, read_driver, read_nvml
 from tfverify.machine.elf import Elf
 from tfverify.machine.environment import read_environment
 from tfverify.machine.facts import Driver, LibraryFile, Machine
+from tfverify.machine.gpu_choice import chosen
 from tfverify.machine.host import read_host, read_xids
 from tfverify.machine.libraries import find_libraries, load_libraries
 from tfverify.machine.loader import Loader
-from tfverify.machine.selection import chosen
 from tfverify.machine.toolchain import read_toolchain
 
 

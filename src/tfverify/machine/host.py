@@ -12,7 +12,7 @@ from typing import Literal
 
 from tfverify.machine.environment import read_if_there
 from tfverify.machine.facts import Host, Notebook, PciCard, Xid
-from tfverify.machine.names import XID
+from tfverify.machine.known_names import XID
 from tfverify.versions import numbers
 
 # Only these reach a report. A prefix such as TF_ would let in TF_TOKEN_... and TF_VAR_password.

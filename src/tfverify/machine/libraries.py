@@ -10,9 +10,9 @@ from tfverify.child.process import Child, ChildError, ChildRaised, Children
 from tfverify.machine.build import known_sonames, search_paths
 from tfverify.machine.elf import Elf, read_elf
 from tfverify.machine.facts import Build, Environment, Library, LibraryFile
-from tfverify.machine.failures import failure_of
+from tfverify.machine.known_names import LIBRARIES
 from tfverify.machine.loader import Loader, environment_folders
-from tfverify.machine.names import LIBRARIES
+from tfverify.machine.probe_failures import failure_of
 from tfverify.machine.probes.api import library as library_probe
 
 # cuDNN opens these only when an op needs them, so loading it shows nothing about them.

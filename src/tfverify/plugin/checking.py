@@ -21,8 +21,8 @@ from tfverify.machine.speeds import CardSpeed
 from tfverify.plugin import selection
 from tfverify.render.terminal import finding_lines
 from tfverify.report.format import CUSTOM, Check, CheckOutcome, Reason, Series
+from tfverify.run.assembly import Run
 from tfverify.run.failures import finding_for
-from tfverify.run.parts import Run
 from tfverify.worker.process import Target
 
 # Waiting out the deadline of each of fifty checks would take hours.

@@ -12,7 +12,7 @@ from tfverify.plugin import internals, selection
 from tfverify.progress import Progress
 from tfverify.render import terminal
 from tfverify.render.page import Page
-from tfverify.run.outputs import Outputs
+from tfverify.run.output_files import Outputs
 from tfverify.streams import Output
 
 
@@ -31,15 +31,15 @@ class Display:
         self._bar = (
             Progress(_past_the_capture(self._stream)) if config.option.verbose == 0 else None
         )
-        self._news, self._done, self._selected = "", 0, 0
+        self._message, self._done, self._selected = "", 0, 0
         config.option.no_header |= self._bar is not None
 
-    def __call__(self, news: str, share: float | None = None, *, keep: bool = False) -> None:
+    def __call__(self, message: str, share: float | None = None, *, keep: bool = False) -> None:
         if self._bar:
-            self._bar(terminal.plain(news), share, keep=keep)
-        elif news != self._news:
-            internals.write_lines(self._config, [terminal.plain(news)])
-        self._news = news
+            self._bar(terminal.plain(message), share, keep=keep)
+        elif message != self._message:
+            internals.write_lines(self._config, [terminal.plain(message)])
+        self._message = message
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:

@@ -18,7 +18,7 @@ from tfverify.machine import sharing
 from tfverify.machine.facts import Machine
 from tfverify.plugin import internals, selection
 from tfverify.report.storage import to_json
-from tfverify.run.parts import Run
+from tfverify.run.assembly import Run
 
 
 def _runs_late(item: pytest.Item, run: Run) -> bool:

@@ -27,7 +27,7 @@ from tfverify.report.redaction import REDACTED, redact, redactor
 from tfverify.report.storage import to_json, write_report
 from tfverify.run import stored
 from tfverify.run.arguments import OPTIONS, RUN_OUTPUTS
-from tfverify.run.parts import Run
+from tfverify.run.assembly import Run
 from tfverify.run.settings import Settings, read_settings
 from tfverify.run.settings_file import apply_settings, naming_the_file
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from tfverify.judging.fleet import Node
 from tfverify.render import wording
-from tfverify.render.names import device_name
 from tfverify.render.page import Bars, Page, Table
+from tfverify.render.side_names import device_name
 
 # Beyond this many hosts, like ones share a row.
 _MOST_ROWS = 12

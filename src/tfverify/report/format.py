@@ -9,7 +9,7 @@ from tfverify import __version__
 from tfverify.diagnosis.findings import Finding
 from tfverify.diagnosis.profile import Profile
 from tfverify.machine.facts import Machine, Record
-from tfverify.machine.names import model_name
+from tfverify.machine.known_names import model_name
 from tfverify.machine.speeds import CardSpeed
 from tfverify.report.samples import Benchmark, Side
 

@@ -12,7 +12,7 @@ from tfverify.benchmarks.monitor import Monitor
 from tfverify.child.process import Children
 from tfverify.diagnosis.topics import COMPUTE_NEEDS, first_error
 from tfverify.machine.speeds import CardSpeed
-from tfverify.progress import Tell
+from tfverify.progress import ProgressCallback
 from tfverify.run.inspection import Inspection
 from tfverify.worker.process import Target, Worker
 
@@ -27,7 +27,7 @@ class DevicePool:
         children: Children,
         inspection: Inspection,
         deadline_s: float,
-        progress: Tell,
+        progress: ProgressCallback,
         at_once: int = 1,
     ) -> None:
         self.at_once = at_once

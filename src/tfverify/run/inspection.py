@@ -16,7 +16,7 @@ from tfverify.diagnosis.rules.programs import unfit_keras
 from tfverify.machine.driver import DRIVER_DEADLINE_S
 from tfverify.machine.facts import Gpu, Machine
 from tfverify.machine.gather import probe
-from tfverify.machine.selection import chosen
+from tfverify.machine.gpu_choice import chosen
 from tfverify.run.runtime import as_mapped, read_runtime, try_predictions
 from tfverify.worker.api import startup
 from tfverify.worker.process import DEADLINE_S, Target

@@ -10,8 +10,8 @@ from tfverify.child.process import Child, ChildBug, ChildError, ChildHung, Child
 from tfverify.diagnosis.diagnose import diagnose
 from tfverify.diagnosis.topics import COMPUTE_NEEDS, first_error
 from tfverify.machine.facts import Failure, Library, ListedGpu, Machine, Runtime, Trial
-from tfverify.machine.failures import failure_of
 from tfverify.machine.libraries import load_libraries
+from tfverify.machine.probe_failures import failure_of
 from tfverify.run.failures import describe_failure
 from tfverify.worker.api import startup, trials
 from tfverify.worker.process import Target, Worker

@@ -22,7 +22,7 @@ from tfverify.report.format import Policy
 from tfverify.report.redaction import REDACTED
 from tfverify.run import stored
 from tfverify.run.arguments import OPTIONS, read_profile
-from tfverify.run.outputs import Outputs
+from tfverify.run.output_files import Outputs
 
 
 def _new_report_path(redacted: bool) -> Path:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from tfverify.benchmarks.sampling import Timing, fresh_workers, time_in_fresh_processes
 from tfverify.benchmarks.specs import FULL_INCEPTION, Spec
 from tfverify.child.process import ChildError
-from tfverify.progress import Tell
+from tfverify.progress import ProgressCallback
 from tfverify.report.samples import Benchmark
 from tfverify.run.devices import DevicePool
 from tfverify.run.gate import Gate
@@ -25,7 +25,7 @@ class Timings:
         pool: DevicePool,
         gate: Gate,
         budget_s: float,
-        progress: Tell,
+        progress: ProgressCallback,
     ) -> None:
         self._inspection = inspection
         self._pool = pool

@@ -5,7 +5,7 @@ In `device.run(ops.matmul, a, b)`, mypy checks the real function's signature, an
 
 from typing import TYPE_CHECKING
 
-from tfverify.child.names import Name
+from tfverify.child.remote_name import Name
 
 if TYPE_CHECKING:
     from tfverify.worker import (

@@ -11,7 +11,7 @@ from tfverify.diagnosis.fixes import wheels
 from tfverify.diagnosis.fixes.commands import Commands, Install
 from tfverify.diagnosis.fixes.platforms import fitted
 from tfverify.machine.facts import Machine
-from tfverify.machine.names import is_tensorflow
+from tfverify.machine.known_names import is_tensorflow
 from tfverify.versions import numbers
 
 

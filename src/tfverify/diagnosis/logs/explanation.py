@@ -11,7 +11,7 @@ from tfverify.diagnosis.logs.setting import MOST_KEPT, SeenGpu, Setting
 from tfverify.diagnosis.logs.signs import PREFIX, Sign, recognise
 from tfverify.diagnosis.rules.health import GPU_HARDWARE_ERROR
 from tfverify.diagnosis.xid import FAILING_HARDWARE
-from tfverify.machine.names import XID
+from tfverify.machine.known_names import XID
 
 _LONGEST_QUOTE, _LONGEST_FOR_FACTS = 300, 2000
 # Launchers, containers and pytest put a word or two before each line.

@@ -19,7 +19,7 @@ from tfverify.diagnosis.rules import tracebacks
 from tfverify.diagnosis.rules.packages import PACKAGES_OVERLAP, reinstall, tensorflow_files
 from tfverify.diagnosis.topics import Topic
 from tfverify.machine.facts import Failure, Machine
-from tfverify.machine.names import is_tensorflow
+from tfverify.machine.known_names import is_tensorflow
 from tfverify.versions import numbers
 
 TENSORFLOW_MISSING = Kind(

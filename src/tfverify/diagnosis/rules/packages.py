@@ -11,7 +11,7 @@ from tfverify.diagnosis.kinds import Group, Kind
 from tfverify.diagnosis.registry import Context, rule
 from tfverify.diagnosis.topics import Topic
 from tfverify.machine.facts import Machine, Package
-from tfverify.machine.names import is_tensorflow
+from tfverify.machine.known_names import is_tensorflow
 from tfverify.versions import numbers
 
 LIBRARY_DAMAGED = Kind(

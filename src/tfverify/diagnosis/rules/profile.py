@@ -8,7 +8,7 @@ from tfverify.diagnosis.profile import memory_matches, version_matches
 from tfverify.diagnosis.registry import Context, rule
 from tfverify.diagnosis.topics import Topic, first_error
 from tfverify.machine.facts import Machine
-from tfverify.machine.names import model_name
+from tfverify.machine.known_names import model_name
 
 UNEXPECTED_GPU = Kind(
     "unexpected-gpu",

@@ -12,7 +12,7 @@ from tfverify.diagnosis.fixes import wheels
 from tfverify.diagnosis.fixes.commands import Commands
 from tfverify.diagnosis.rules.packages import reinstall
 from tfverify.machine.facts import Machine, Package
-from tfverify.machine.names import is_tensorflow
+from tfverify.machine.known_names import is_tensorflow
 
 _MODULES = {
     "protobuf": "google",

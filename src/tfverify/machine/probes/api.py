@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tfverify.child.names import Name
+from tfverify.child.remote_name import Name
 
 if TYPE_CHECKING:
     from tfverify.machine.probes import c_api, cuda, interpreter, library, limits, nvml, watch

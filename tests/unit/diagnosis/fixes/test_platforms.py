@@ -19,7 +19,7 @@ from tfverify.machine.facts import (
     PciCard,
     Runtime,
 )
-from tfverify.machine.selection import show_slices
+from tfverify.machine.gpu_choice import show_slices
 
 LIBCUDA = LibraryFile("libcuda.so.1", "/usr/lib/libcuda.so.1")
 NO_DEVICE = Driver(LIBCUDA, init_code=100)

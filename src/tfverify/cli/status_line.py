@@ -13,5 +13,5 @@ def begin(stream: TextIO) -> Progress:
     return _current[0]
 
 
-def progress(news: str, share: float | None = None, *, keep: bool = False) -> None:
-    _current[0](plain(news), share, keep=keep)
+def progress(message: str, share: float | None = None, *, keep: bool = False) -> None:
+    _current[0](plain(message), share, keep=keep)

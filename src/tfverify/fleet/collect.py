@@ -8,7 +8,7 @@ from tfverify.diagnosis.profile import Profile
 from tfverify.diagnosis.rules.fleet import HOST_NOT_RUN
 from tfverify.fleet.reports import read_nodes
 from tfverify.fleet.ssh import RemoteRequest, no_report, visit
-from tfverify.progress import Tell
+from tfverify.progress import ProgressCallback
 from tfverify.render.wording import counted
 from tfverify.report.storage import write_report
 
@@ -20,7 +20,9 @@ def has_passed(file: Path, request: RemoteRequest, profile: Profile | None) -> b
     return report is not None and (report.verdict, report.request, report.profile) == wanted
 
 
-def gather(files: dict[str, Path], request: RemoteRequest, jobs: int, progress: Tell) -> None:
+def collect_reports(
+    files: dict[str, Path], request: RemoteRequest, jobs: int, progress: ProgressCallback
+) -> None:
     # Until a host has answered it has a failed report, so that it can never be overlooked.
     for host, file in files.items():
         earlier = read_nodes([file])[0].report

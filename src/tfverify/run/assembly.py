@@ -10,9 +10,9 @@ from tfverify.diagnosis.findings import Finding
 from tfverify.diagnosis.fixes.platforms import fitted
 from tfverify.judging.verdict import decided
 from tfverify.machine.gather import read_files, wants_gpu
-from tfverify.machine.selection import show_slices
+from tfverify.machine.gpu_choice import show_slices
 from tfverify.machine.speeds import CardSpeed
-from tfverify.progress import Tell
+from tfverify.progress import ProgressCallback
 from tfverify.report.format import Check, Report, Series
 from tfverify.run.devices import DevicePool
 from tfverify.run.failures import merged
@@ -33,7 +33,7 @@ class Run:
     timings: Timings
 
     @classmethod
-    def of(cls, settings: Settings, progress: Tell, at_once: int) -> "Run":
+    def of(cls, settings: Settings, progress: ProgressCallback, at_once: int) -> "Run":
         children, deadline_s = Children(), settings.deadline_s
         show_slices(settings.gpus)
         machine = read_files(children, settings.python)
