@@ -10,6 +10,7 @@ from tfverify.cli.status_line import progress
 from tfverify.diagnosis.topics import COMPUTE_NEEDS, Topic, first_error
 from tfverify.errors import UsageError
 from tfverify.judging.verdict import decided
+from tfverify.layers import WORKLOADS
 from tfverify.machine.facts import Machine
 from tfverify.machine.gather import wants_gpu
 from tfverify.machine.gpu_choice import show_slices
@@ -83,7 +84,7 @@ class Device:
 
     def failed(self, report: Report, error: ChildError, check: str) -> Report:
         """The report, after this error has ended the work."""
-        failure = Check(check, "failed", "workloads", self.target.gpu)
+        failure = Check(check, "failed", WORKLOADS.name, self.target.gpu)
         findings = (finding_for(error, check, self.target),)
         return decided(replace(report, checks=(failure,), findings=findings))
 

@@ -14,6 +14,7 @@ from tfverify.diagnosis.profile import Profile
 from tfverify.diagnosis.topics import Topic, first_error
 from tfverify.errors import UsageError
 from tfverify.judging.verdict import EXIT_STATUS, decided
+from tfverify.layers import DEVICE, LIBRARIES, TENSORFLOW, Layer
 from tfverify.machine.environment import find_python
 from tfverify.machine.facts import Machine
 from tfverify.machine.gather import read_files
@@ -41,8 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_options(add, "redact")
 
 
-def _layer_check(layer: str, report: Report, findings: list[Finding]) -> Check:
-    check = functools.partial(Check, f"doctor/{layer}", layer=layer)
+def _layer_check(layer: Layer, report: Report, findings: list[Finding]) -> Check:
+    check = functools.partial(Check, f"doctor/{layer.name}", layer=layer.name)
     topics = [topic for topic in Topic if topic.layer == layer]
     if first_error(findings, topics):
         return check("failed")
@@ -50,12 +51,12 @@ def _layer_check(layer: str, report: Report, findings: list[Finding]) -> Check:
         return check("blocked")
     machine = report.machine or Machine()
     looked_at = {
-        "device": bool(machine.gpus),
-        "libraries": any(library.version and library.required for library in machine.libraries),
+        DEVICE: bool(machine.gpus),
+        LIBRARIES: any(library.version and library.required for library in machine.libraries),
     }
     if any(found.severity == "error" and set(found.topics) & set(topics) for found in findings):
         return check("skipped", detail="its fault is accepted", reason="accepted")
-    if (layer != "tensorflow" and report.device == "cpu") or not looked_at.get(layer, True):
+    if (layer != TENSORFLOW and report.device == "cpu") or not looked_at.get(layer, True):
         return check("skipped", reason="not-applicable")
     return check("passed")
 

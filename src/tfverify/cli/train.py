@@ -19,6 +19,7 @@ from tfverify.inputs.cache import ASSETS, cache_folder
 from tfverify.inputs.digits import Digits, bundled_digits, read_digits
 from tfverify.inputs.download import Unavailable, obtain
 from tfverify.judging.verdict import decided
+from tfverify.layers import WORKLOADS
 from tfverify.machine.environment import find_python
 from tfverify.machine.gather import read_files
 from tfverify.render import views
@@ -83,7 +84,7 @@ def _train(place: Device, report: Report, id: str, train: Training) -> Report:
     except ChildError as error:
         return place.failed(report, error, id)
     reason: Reason = "undecided" if trained.outcome == "skipped" else ""
-    check = Check(id, trained.outcome, "workloads", place.target.gpu, trained.sentence, reason)
+    check = Check(id, trained.outcome, WORKLOADS.name, place.target.gpu, trained.sentence, reason)
     return decided(replace(report, checks=(check,), curves=trained.curves))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from enum import Enum
 
+from tfverify import layers
 from tfverify.diagnosis.findings import Finding
 from tfverify.machine.known_names import LIBRARIES
 
@@ -10,39 +11,39 @@ from tfverify.machine.known_names import LIBRARIES
 class Topic(str, Enum):
     """In the order in which their rules run."""
 
-    layer: str
+    layer: layers.Layer
 
-    def __new__(cls, id: str, layer: str = "") -> "Topic":
+    def __new__(cls, id: str, layer: layers.Layer = layers.DRIVER) -> "Topic":
         topic = str.__new__(cls, id)
         topic._value_, topic.layer = id, layer
         return topic
 
-    DRIVER = "driver", "driver"
-    NVML = "nvml", "driver"
-    EXPECTED_GPU = "expected-gpu", "device"
-    FIT = "fit", "device"
-    ECC = "ecc", "device"
-    XID = "xid", "device"
-    COPY = "copy", "device"
-    KERNEL = "kernel", "device"
-    CUDART = "library-cudart", "libraries"
-    CUDNN = "library-cudnn", "libraries"
-    CUBLAS = "library-cublas", "libraries"
-    CUBLASLT = "library-cublasLt", "libraries"
-    CUFFT = "library-cufft", "libraries"
-    CURAND = "library-curand", "libraries"
-    CUSOLVER = "library-cusolver", "libraries"
-    CUSPARSE = "library-cusparse", "libraries"
-    PACKAGES = "packages", "libraries"
-    IMPORT = "import", "tensorflow"
-    KERAS = "keras", "tensorflow"
-    EXPECTED_SOFTWARE = "expected-software", "tensorflow"
-    CUDA_BUILD = "cuda-build", "tensorflow"
-    CODE = "code", "tensorflow"
-    CUDNN_SUPPORT = "cudnn-support", "tensorflow"
-    XLA = "xla", "tensorflow"
-    LISTING = "listing", "tensorflow"
-    MAPPED = "mapped", "tensorflow"
+    DRIVER = "driver", layers.DRIVER
+    NVML = "nvml", layers.DRIVER
+    EXPECTED_GPU = "expected-gpu", layers.DEVICE
+    FIT = "fit", layers.DEVICE
+    ECC = "ecc", layers.DEVICE
+    XID = "xid", layers.DEVICE
+    COPY = "copy", layers.DEVICE
+    KERNEL = "kernel", layers.DEVICE
+    CUDART = "library-cudart", layers.LIBRARIES
+    CUDNN = "library-cudnn", layers.LIBRARIES
+    CUBLAS = "library-cublas", layers.LIBRARIES
+    CUBLASLT = "library-cublasLt", layers.LIBRARIES
+    CUFFT = "library-cufft", layers.LIBRARIES
+    CURAND = "library-curand", layers.LIBRARIES
+    CUSOLVER = "library-cusolver", layers.LIBRARIES
+    CUSPARSE = "library-cusparse", layers.LIBRARIES
+    PACKAGES = "packages", layers.LIBRARIES
+    IMPORT = "import", layers.TENSORFLOW
+    KERAS = "keras", layers.TENSORFLOW
+    EXPECTED_SOFTWARE = "expected-software", layers.TENSORFLOW
+    CUDA_BUILD = "cuda-build", layers.TENSORFLOW
+    CODE = "code", layers.TENSORFLOW
+    CUDNN_SUPPORT = "cudnn-support", layers.TENSORFLOW
+    XLA = "xla", layers.TENSORFLOW
+    LISTING = "listing", layers.TENSORFLOW
+    MAPPED = "mapped", layers.TENSORFLOW
 
     @staticmethod
     def library(name: str) -> "Topic":

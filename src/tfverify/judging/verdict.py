@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from tfverify.diagnosis.findings import Finding
 from tfverify.diagnosis.rules.run import INTERRUPTED, NOTHING_VERIFIED
 from tfverify.judging.comparison import verdict_of
-from tfverify.report.format import SPEED, Check, Comparison, Policy, Report, Verdict
+from tfverify.layers import SPEED
+from tfverify.report.format import Check, Comparison, Policy, Report, Verdict
 
 EXIT_STATUS: dict[Verdict, int] = {"passed": 0, "failed": 1, "slower": 10, "inconclusive": 11}
 _FROM_BEST_TO_WORST: list[Verdict] = ["passed", "inconclusive", "slower", "failed"]
@@ -35,7 +36,7 @@ def _of_check(check: Check, policy: Policy) -> Verdict:
     needs_all = policy.gated or policy.recording
     if check.reason == "undecided" or (check.reason == "left-out" and needs_all):
         return "inconclusive"
-    if check.outcome == "failed" and check.layer == SPEED:
+    if check.outcome == "failed" and check.layer == SPEED.name:
         return "slower"
     return "failed" if check.outcome in ("failed", "blocked") else "passed"
 
@@ -93,12 +94,12 @@ def judged_again(report: Report) -> Report:
 
 def gated_by(report: Report, comparison: Comparison | None) -> Verdict:
     """A run's verdict with this comparison in the place of its own. None leaves speed out."""
-    speed = {check.id for check in report.checks if check.layer == SPEED}
+    speed = {check.id for check in report.checks if check.layer == SPEED.name}
     other = replace(
         report,
         verdict="failed" if report.verdict == "failed" else "passed",
         expected=tuple(id for id in report.expected if id not in speed),
-        checks=tuple(check for check in report.checks if check.layer != SPEED),
+        checks=tuple(check for check in report.checks if check.layer != SPEED.name),
         comparison=comparison,
         policy=Policy(gated=comparison is not None),
     )

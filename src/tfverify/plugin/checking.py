@@ -17,10 +17,11 @@ from tfverify.fixtures.checks import (
     Notes,
     NotSupported,
 )
+from tfverify.layers import COMPUTE, CUSTOM, Needs
 from tfverify.machine.speeds import CardSpeed
 from tfverify.plugin import selection
 from tfverify.render.terminal import finding_lines
-from tfverify.report.format import CUSTOM, Check, CheckOutcome, Reason, Series
+from tfverify.report.format import Check, CheckOutcome, Reason, Series
 from tfverify.run.assembly import Run
 from tfverify.run.failures import finding_for
 from tfverify.worker.process import Target
@@ -71,7 +72,7 @@ class Checking:
         item.stash[NOTES] = Notes()
         if item.get_closest_marker("gpu_only") and not inspection.wants_gpu:
             raise NotApplicable("this is a CPU run")
-        computes = target and selection.layer_of(item) in ("compute", *selection.LATE_LAYERS)
+        computes = target and selection.layer_of(item).needs >= Needs.WORKING_DEVICE
         computes = computes and not item.get_closest_marker("driver_only")
         needs = [topic for marker in item.iter_markers("needs") for topic in marker.args]
         needs += COMPUTE_NEEDS if computes else ()
@@ -84,7 +85,7 @@ class Checking:
         run, spec = self._run, selection.spec_of(item)
         if run.inspection.is_ignored(target):
             raise NotApplicable("TensorFlow passes over this GPU")
-        if selection.layer_of(item) == "compute":
+        if selection.layer_of(item).needs == Needs.WORKING_DEVICE:
             if run.pool.shared_worker(target).deaths_in_a_row >= _MOST_DEATHS_IN_A_ROW:
                 raise Blocked(f"{_MOST_DEATHS_IN_A_ROW} crashes or hangs in a row")
         elif failed := run.pool.failed_check(target):
@@ -115,7 +116,7 @@ class Checking:
         errors = [finding for finding in findings if finding.severity == "error"]
         known = (found for found in self._run.inspection.findings if found.severity == "error")
         cause = next((found for found in known if found.accepted), None)
-        reads_facts = selection.layer_of(item) in ("driver", "device", "libraries", "tensorflow")
+        reads_facts = selection.layer_of(item).needs == Needs.FACTS
         if isinstance(error, Faulty) and errors and all(found.accepted for found in errors):
             error = Accepted(f"accepted: {errors[0].id}")
         elif type(error) is AssertionError and cause and reads_facts:
@@ -140,7 +141,7 @@ class Checking:
                 lines[:1] = [": ".join([type(error).__name__, *lines[:1]])]
             findings = [CUSTOM_CHECK_FAILED.finding(f"{id}: {lines[0]}", lines[1:5])]
         reason: Reason = "not-applicable" if report.skipped else ""
-        check = Check(id, report.outcome, CUSTOM, detail="".join(lines[:1]), reason=reason)
+        check = Check(id, report.outcome, CUSTOM.name, detail="".join(lines[:1]), reason=reason)
         return Result(check, tuple(findings))
 
     def _result(
@@ -174,12 +175,12 @@ class Checking:
         check = Check(
             id=id,
             outcome=outcome,
-            layer=selection.layer_of(item),
+            layer=selection.layer_of(item).name,
             gpu=target.gpu if target else None,
             detail=detail,
             reason=reason,
         )
-        blocks = check.layer == "compute" and outcome in ("failed", "blocked")
+        blocks = check.layer == COMPUTE.name and outcome in ("failed", "blocked")
         blocks = blocks and not item.get_closest_marker("blocks_nothing")
         return Result(check, tuple(findings), notes.curves, notes.limits, blocks)
 

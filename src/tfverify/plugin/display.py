@@ -50,14 +50,8 @@ class Display:
 
     def pytest_runtest_call(self, item: pytest.Item) -> None:
         target, layer = selection.target_of(item), selection.layer_of(item)
-        if (
-            self._bar
-            and target
-            and layer in ("compute", "workloads", "limits", "health")
-            and not selection.spec_of(item)
-        ):
-            what = "values" if layer in ("compute", "workloads") else layer
-            self(f"checking {what} on {target}", self._done / self._selected)
+        if self._bar and target and layer.activity and not selection.spec_of(item):
+            self(f"checking {layer.activity} on {target}", self._done / self._selected)
 
     def pytest_runtest_logfinish(self) -> None:
         self._done += 1

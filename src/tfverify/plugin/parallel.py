@@ -14,6 +14,7 @@ import msgspec
 import pytest
 
 from tfverify.files import write_atomically
+from tfverify.layers import Needs
 from tfverify.machine import sharing
 from tfverify.machine.facts import Machine
 from tfverify.plugin import internals, selection
@@ -25,7 +26,7 @@ def _runs_late(item: pytest.Item, run: Run) -> bool:
     """So do the checks of values, on a card that is too small for all the workers, or exclusive."""
     if not selection.is_check(item):
         return False
-    if selection.layer_of(item) in selection.LATE_LAYERS or item.get_closest_marker("alone"):
+    if selection.layer_of(item).needs == Needs.RIGHT_VALUES or item.get_closest_marker("alone"):
         return True
     target = selection.target_of(item)
     return bool(target and not sharing.admits(run.inspection.gpu(target), run.pool.at_once))

@@ -7,12 +7,9 @@ from pathlib import Path
 import pytest
 
 from tfverify.benchmarks.specs import Spec
-from tfverify.report.format import CUSTOM, LAYERS, SPEED
+from tfverify.layers import ACROSS, COMPUTE, CUSTOM, LAYERS, Layer, Needs
 from tfverify.run.settings import Settings
 from tfverify.worker.process import Target
-
-# The layers whose checks need the device to themselves, or the outcome of all the others.
-LATE_LAYERS = ("workloads", "limits", "health", "across", SPEED)
 
 
 def _is_suite(folder: Path) -> bool:
@@ -41,16 +38,16 @@ def check_id(item: pytest.Item) -> str:
     """The same however tfverify was installed, which a node id is not."""
     if not is_check(item):
         file = Path(os.path.relpath(item.path, item.config.invocation_params.dir)).as_posix()
-        return f"{CUSTOM}/{file}::{item.nodeid.partition('::')[2] or item.name}"
+        return f"{CUSTOM.name}/{file}::{item.nodeid.partition('::')[2] or item.name}"
     name, bracket, parameters = item.name.removeprefix("test_").partition("[")
     return f"{subject(item.path)}/{name.replace('_', '-')}{bracket}{parameters}"
 
 
-def layer_of(item: pytest.Item) -> str:
+def layer_of(item: pytest.Item) -> Layer:
     if not is_check(item):
         return CUSTOM
     marker = item.get_closest_marker("layer")
-    return str(marker.args[0]) if marker else "compute"
+    return LAYERS[marker.args[0]] if marker else COMPUTE
 
 
 def _parameter(item: pytest.Item, name: str) -> object:
@@ -73,18 +70,18 @@ def _in_level(item: pytest.Item, settings: Settings) -> bool:
         return True
     if full or (asked_by and not item.get_closest_marker("standard")):
         return bool(full) and settings.level == "full"
-    return settings.level != "install" or layer_of(item) not in LATE_LAYERS
+    return settings.level != "install" or layer_of(item).needs < Needs.RIGHT_VALUES
 
 
 def _run_order(item: pytest.Item) -> tuple[int, bool, int, int, bool, bool, bool]:
     """Layer by layer, but one device's compute, workloads and timings before the next one's."""
-    layer = (*LAYERS, SPEED).index(layer_of(item))
-    compute, target = LAYERS.index("compute"), target_of(item)
+    layer, compute = map(list(LAYERS.values()).index, (layer_of(item), COMPUTE))
+    target = target_of(item)
     device = (target.gpu or 0) if target and layer >= compute else 0
     timed, simplest = spec_of(item) is not None, subject(item.path) == "sessions"
     # A check that needs the device to itself ends the worker that the others share.
     last = timed, item.get_closest_marker("alone") is not None, not simplest
-    return min(layer, compute), layer_of(item) == "across", device, layer, *last
+    return min(layer, compute), layer_of(item) == ACROSS, device, layer, *last
 
 
 def _not_collected(config: pytest.Config, items: list[pytest.Item]) -> list[str]:

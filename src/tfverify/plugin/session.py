@@ -14,6 +14,7 @@ from tfverify.diagnosis.rules.run import CUSTOM_CHECK_FAILED, INTERNAL_ERROR, IN
 from tfverify.errors import USAGE_EXIT, UsageError
 from tfverify.fixtures.checks import RUN
 from tfverify.judging.verdict import EXIT_STATUS
+from tfverify.layers import SPEED
 from tfverify.plugin import internals, parallel, selection
 from tfverify.plugin.checking import Checking, Result, result_of
 from tfverify.plugin.display import Display
@@ -22,7 +23,7 @@ from tfverify.plugin.selection import Selection
 from tfverify.progress import silent
 from tfverify.render import views, wording
 from tfverify.render.page import Page
-from tfverify.report.format import SPEED, Check, Report
+from tfverify.report.format import Check, Report
 from tfverify.report.redaction import REDACTED, redact, redactor
 from tfverify.report.storage import to_json, write_report
 from tfverify.run import stored
@@ -167,13 +168,15 @@ class Session:
             id, detail = "speed/benchmark-compare-fail", "; ".join(regressions or ())
             if regressions is None:
                 detail = "--benchmark-compare has none of these benchmarks"
-                yield Check(id, "failed", SPEED, detail=detail, reason="undecided")
+                yield Check(id, "failed", SPEED.name, detail=detail, reason="undecided")
             else:
-                yield Check(id, "failed" if regressions else "passed", SPEED, detail=detail)
+                yield Check(id, "failed" if regressions else "passed", SPEED.name, detail=detail)
 
     def _report(self) -> Report:
         checks = {
-            id: Check(id, "skipped", selection.layer_of(item), detail="not run", reason="not-run")
+            id: Check(
+                id, "skipped", selection.layer_of(item).name, detail="not run", reason="not-run"
+            )
             for id, item in self._chosen.selected.items()
         }
         results = self._results.values()

@@ -6,6 +6,7 @@ from typing import Any
 
 from tfverify.judging.differences import software
 from tfverify.render import wording
+from tfverify.render.layer_summary import layer_rows
 from tfverify.render.page import Bars, Curve, Page, Strips, Table
 from tfverify.report.format import (
     Change,
@@ -68,7 +69,7 @@ def single(report: Report, verbose: bool = True) -> Page:
         page.headline += f" {wording.counted(accepted, 'finding')} accepted."
     page.cases = list(report.checks)
     page.records = [record_of(report, benchmark) for benchmark in report.benchmarks]
-    if layers := wording.layer_rows(report):
+    if layers := layer_rows(report):
         page.tables.append(Table("Layers", ("layer", "status", "details"), layers, style="bare"))
     if report.benchmarks:
         page.tables.append(

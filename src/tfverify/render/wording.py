@@ -6,17 +6,13 @@ from statistics import median
 
 from tfverify.diagnosis.kinds import Group
 from tfverify.diagnosis.registry import all_kinds
-from tfverify.diagnosis.rules.limits import GPU_UNDERPERFORMS
 from tfverify.diagnosis.rules.run import INTERRUPTED
-from tfverify.machine.facts import Gpu, Machine
+from tfverify.layers import COMPUTE, WORKLOADS
 from tfverify.report.format import (
-    CUSTOM,
     FOREIGN,
-    LAYERS,
     MEMORY,
     STEP,
     UNJUDGED,
-    Check,
     Comparison,
     Judgement,
     Report,
@@ -25,7 +21,6 @@ from tfverify.report.samples import Benchmark
 from tfverify.stats.interval import step_s
 
 NOT_A_GATE = "This is not a gate; --gate makes it one."
-_STATUSES = {"failed": "FAILED", "blocked": "blocked", "passed": "ok", "skipped": "skipped"}
 _HEADLINES = {Group.HEALTH: "a device is not healthy", Group.FLEET: "the host gave no report"}
 
 
@@ -132,90 +127,6 @@ def benchmark_table(report: Report, verbose: bool) -> tuple[Sequence[str], list[
     return header, [*body]
 
 
-def _describe_gpu(gpu: Gpu) -> str:
-    memory = gpu.memory or "memory unknown"
-    return f"GPU {gpu.index}: {gpu.name}, capability {gpu.capability or 'unknown'}, {memory}"
-
-
-def _tally(checks: list[Check]) -> str:
-    ran = [check for check in checks if check.outcome in ("passed", "failed")]
-    places = dict.fromkeys("the CPU" if check.gpu is None else f"GPU {check.gpu}" for check in ran)
-    passed = sum(check.outcome == "passed" for check in ran)
-    return f"{passed} of {len(ran)} checks pass on {', '.join(places)}" if ran else ""
-
-
-def _tensorflow_detail(machine: Machine, status: str) -> str:
-    runtime, build = machine.runtime, machine.build
-    if build is None or (runtime and runtime.import_error):
-        return machine.tensorflow_version
-    state = f"{machine.tensorflow_version} {'imports' if runtime else 'is installed'}"
-    if status == "blocked":
-        return f"{state}; its GPU checks need the layers above"
-    return state + (f", built for CUDA {build.cuda}" if build.cuda else "")
-
-
-def _details(layer: str, status: str, checks: list[Check], machine: Machine | None) -> list[str]:
-    if layer == "compute":
-        return [_tally(checks)]
-    if layer == CUSTOM:
-        return [_tally(checks).removesuffix(" on the CPU")]
-    if layer == "limits":
-        return [check.detail for check in checks if check.outcome == "passed"]
-    if layer in ("workloads", "health", "across"):
-        return [
-            "" if layer == "across" else _tally(checks),
-            *dict.fromkeys(
-                c.detail for c in checks if c.outcome == "passed" or c.reason == "not-supported"
-            ),
-        ]
-    if machine is None:
-        return []
-    if layer == "driver" and machine.driver and machine.driver.cuda:
-        return [f"{machine.driver_version or 'version unknown'}, CUDA {machine.driver.cuda}"]
-    if layer == "device":
-        lacking = (c.detail.partition(": ")[2] for c in checks if c.reason == "not-supported")
-        unsupported = "; ".join(dict.fromkeys(lacking))
-        return [*map(_describe_gpu, machine.gpus), unsupported and f"not supported: {unsupported}"]
-    if layer == "libraries" and machine.libraries:
-        loaded = [
-            f"{library.name} {library.version}" for library in machine.libraries if library.version
-        ]
-        if not any(library.required for library in machine.libraries):
-            return ["no installed TensorFlow needs them"]
-        return [f"{len(loaded)} of {len(machine.libraries)} load: {', '.join(loaded)}"]
-    c_api = (c.detail for c in checks if c.id.startswith("c-api/") and c.outcome == "passed")
-    if layer == "tensorflow":
-        return [_tensorflow_detail(machine, status), *dict.fromkeys(c_api)]
-    return []
-
-
-def _status(layer: str, checks: list[Check], report: Report) -> str:
-    outcomes = {str(check.outcome) for check in checks}
-    status = next((word for outcome, word in _STATUSES.items() if outcome in outcomes), "")
-    libraries = report.machine.libraries if report.machine else ()
-    if status in ("ok", "skipped") and any(check.reason == "accepted" for check in checks):
-        return "accepted"
-    if (layer, status) == ("libraries", "ok") and not any(lib.required for lib in libraries):
-        return "skipped"
-    slow = any(f.id == GPU_UNDERPERFORMS.id and f.is_warning for f in report.findings)
-    return "warning" if (layer, status) == ("limits", "ok") and slow else status
-
-
-def layer_rows(report: Report) -> list[tuple[str, str, str]]:
-    """Each layer's name and status, and a row for each of its details."""
-    rows, optional = [], ("across", "limits") if report.device == "cpu" else ("across",)
-    for layer in LAYERS:
-        checks = [check for check in report.checks if check.layer == layer]
-        status = _status(layer, checks, report)
-        if status and not (status == "skipped" and layer in optional):
-            details = _details(layer, status, checks, report.machine)
-            if status == "skipped" and not (layer == "libraries" and details):
-                details = [checks[0].detail]
-            first, *rest = list(filter(None, details)) or [""]
-            rows += [(layer, status, first), *(("", "", detail) for detail in rest)]
-    return rows
-
-
 def _slowdown(comparison: Comparison) -> str:
     slower = [j for j in comparison.judgements if j.outcome == "slower"]
     if not slower:
@@ -296,7 +207,11 @@ def failure(report: Report) -> str:
         return f"{shared}."
     failed = {check.layer for check in report.checks if check.outcome == "failed"}
     runtime = report.machine.runtime if report.machine else None
-    if failed & {"compute", "workloads"} or report.device == "cpu" or (runtime and runtime.gpus):
+    if (
+        failed & {COMPUTE.name, WORKLOADS.name}
+        or report.device == "cpu"
+        or (runtime and runtime.gpus)
+    ):
         return f"TensorFlow does not work properly on the {report.device.upper()}."
     return "TensorFlow will not use the GPU."
 

@@ -14,22 +14,6 @@ from tfverify.machine.speeds import CardSpeed
 from tfverify.report.samples import Benchmark, Side
 
 FORMAT = 1
-LAYERS = (
-    "driver",
-    "device",
-    "libraries",
-    "tensorflow",
-    "compute",
-    "workloads",
-    "limits",
-    "health",
-    "across",
-    "custom",
-)
-# Checks of speed are in a layer of their own: failing one makes a run slower, not broken.
-SPEED = "speed"
-# A team's own tests.
-CUSTOM = "custom"
 STEP, FIRST_CALL, MEMORY = "step", "first-call", "memory"
 Outcome = Literal[
     "within tolerance", "faster", "slower", "inconclusive", "not comparable", "new", "not judged"

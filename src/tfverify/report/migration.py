@@ -4,8 +4,9 @@ import re
 
 from msgspec.structs import replace
 
+from tfverify.layers import SPEED
 from tfverify.machine.facts import Failure, Gpu, Machine
-from tfverify.report.format import SPEED, Check, Reason, Report
+from tfverify.report.format import Check, Reason, Report
 
 
 def _gpu(gpu: Gpu) -> Gpu:
@@ -29,7 +30,7 @@ def _machine(machine: Machine) -> Machine:
 
 
 def _reason(check: Check, report: Report) -> Reason:
-    unsettled = check.outcome == "failed" if check.layer == SPEED else report.kind == "train"
+    unsettled = check.outcome == "failed" if check.layer == SPEED.name else report.kind == "train"
     if unsettled and report.verdict == "inconclusive":
         return "undecided"
     if check.outcome != "skipped":
