@@ -4,4 +4,4 @@ The commands, options, exit codes, ids and file formats in the docs are the publ
 Every module in this package is private.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
