@@ -50,7 +50,7 @@ def main() -> int:
     more = False
     for spec in SPECS:
         if spec.workload in keras_steps.MAKERS and (spec.id in ids or not (ids or spec.gpu_only)):
-            small = replace(spec.on_gpus or spec, batch=2) if spec.sizing else spec
+            small = replace(spec.for_a_gpu(), batch=2) if spec.sizing else spec
             with placement.scope():
                 stopwatch = timing.Stopwatch(timing.build(**small.arguments()))
             ours, theirs = per_step(stopwatch.run_steps), per_step(keras_steps.runner(small))

@@ -49,7 +49,7 @@ def of_the_benchmarks(device: str, ids: list[str]) -> None:
 
     placement.use(device.upper(), exact=False)
     for spec in (spec for spec in SPECS if spec.id in ids):
-        version = spec.on_gpus if device == "gpu" and spec.on_gpus else spec
+        version = spec.for_a_gpu() if device == "gpu" else spec
         arguments = replace(version, batch=min(spec.batch, 4)).arguments()
         module = importlib.import_module(f"tfverify.worker.workloads.{arguments.pop('workload')}")
         with pytest.MonkeyPatch.context() as patch, placement.scope():

@@ -124,8 +124,7 @@ def worker(software_gpu):
 
 @pytest.mark.parametrize("workload", dict.fromkeys(spec.workload for spec in SPECS))
 def test_each_benchmark_of_the_full_level_gives_its_right_output(worker, workload):
-    every_version = (version for spec in SPECS for version in (spec, spec.on_gpus) if version)
-    for spec in (each for each in every_version if each.full and each.workload == workload):
+    for spec in (each.for_a_gpu() for each in SPECS if each.full and each.workload == workload):
         small = replace(spec, batch=2) if spec.sizing else spec
 
         worker.run(timing.start, **small.arguments())

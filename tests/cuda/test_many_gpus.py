@@ -213,14 +213,18 @@ def test_a_baseline_of_release_0_1_still_judges_the_full_level(run, software_gpu
     timed = ("--level=full", "-k", "speed.py", "--time-budget=0")
     first = run(*timed)
     recorded = first.report
-    older = [{**b, "workload_version": 1} for b in recorded["benchmarks"] if not b["since"]]
+    older = [
+        {**b, "workload_version": 1}
+        for b in recorded["benchmarks"]
+        if not b["since"] or b["workload_version"] == 2
+    ]
     released = {"tfverify": "0.1.0", "benchmarks": older, "left_out": []}
     Path("old.json").write_text(json.dumps(recorded | released))
 
     done = run(*timed, "--baseline=old.json")
 
     outcomes = [j["outcome"] for j in done.report["comparison"]["judgements"]]
-    assert (set(outcomes), outcomes.count("new")) == ({"within tolerance", "new"}, 3)
+    assert (set(outcomes), outcomes.count("new")) == ({"within tolerance", "new"}, 9)
     second = [b["id"] for b in recorded["benchmarks"] if b["workload_version"] == 2]
     assert sorted(id.split("-")[0] for id in second) == ["depthwise"] * 3 + ["resnet"] * 3
     assert "32 times as fast on GPU 0 as on this machine's CPU" in first.out

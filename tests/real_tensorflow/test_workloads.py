@@ -79,7 +79,7 @@ def test_a_kernel_is_held_to_its_reference(spec, tf, monkeypatch, wrong):
     "spec",
     [
         *(BY_ID[id] for id in ("inception-v3-batch-1", "resnet-50", "resnet-50-mixed-bfloat16")),
-        BY_ID["resnet-50"].on_gpus,
+        BY_ID["resnet-50"].for_a_gpu(),
     ],
     ids=lambda spec: f"{spec.id}-{spec.version}",
 )

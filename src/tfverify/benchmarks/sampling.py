@@ -41,7 +41,7 @@ class Timing:
     error: ChildError | None = None
 
     def __post_init__(self) -> None:
-        self.spec = self.spec.sized(self.gpu)
+        self.spec = (self.spec.for_a_gpu() if self.gpu else self.spec).sized(self.gpu)
 
     def add(self, worker: Worker, first_call_s: float, samples: Sequence[Sample]) -> None:
         """Keep a process's figures, once its last output has been found right."""

@@ -56,14 +56,20 @@ class Spec:
     sizing: Sizing | None = None
     full: bool = False
     gpu_only: bool = False
-    # The release that first ran it, if not the first. An older baseline cannot have it.
+    # The release that first ran this version, if not the first. An earlier baseline cannot have it.
     since: str = ""
-    # A later version for GPUs. This one is still run against a baseline that has it.
-    on_gpus: "Spec | None" = None
+    # Options that only a GPU takes. They make its work the next version.
+    gpu_options: dict[str, Any] = field(default_factory=dict, hash=False)
 
     def arguments(self) -> dict[str, Any]:
         """For the worker's `timing.start`."""
         return {"workload": self.workload, "batch": self.batch, **self.options, **self.inputs()}
+
+    def for_a_gpu(self) -> "Spec":
+        if not self.gpu_options:
+            return self
+        options = self.options | self.gpu_options
+        return replace(self, version=self.version + 1, since="0.2", options=options, gpu_options={})
 
     def sized(self, gpu: Gpu | None) -> "Spec":
         """By the card's whole memory, not its free memory, so that like cards get like batches."""
@@ -108,10 +114,6 @@ def _variant(spec: Spec, dtype: str = "float32", xla: bool = False) -> Spec:
     )
 
 
-def _on_gpus(spec: Spec, **options: bool) -> Spec:
-    return replace(spec, on_gpus=replace(spec, version=2, options=spec.options | options))
-
-
 def _kernels() -> Iterator[Spec]:
     for op, item, weights, most, on_cpu in (
         ("matmul", [4096], [4096, 4096], 16384, 128),
@@ -120,7 +122,7 @@ def _kernels() -> Iterator[Spec]:
         ("conv3d", [8, 28, 28, 64], [3, 3, 3, 64, 64], 256, 2),
     ):
         for dtype in _DTYPES:
-            spec = Spec(
+            yield Spec(
                 f"{op}-{dtype}",
                 1,
                 "kernels",
@@ -132,9 +134,9 @@ def _kernels() -> Iterator[Spec]:
                 # Two inputs, two outputs, and as much again for cuDNN's own layouts.
                 sizing=Sizing(8 * 4 * math.prod(item) / 2**20, on_cpu),
                 full=True,
+                # With the channels last, a GPU transposes this op's input and its output.
+                gpu_options={"channels_first": True} if op == "depthwise-conv2d" else {},
             )
-            # With the channels last, a GPU transposes this op's input and its output.
-            yield _on_gpus(spec, channels_first=True) if op == "depthwise-conv2d" else spec
 
 
 def _transfers() -> Iterator[Spec]:
@@ -186,7 +188,7 @@ SPECS = (
         "ptb-train-step", 1, "ptb", text.BATCH, _words, unit="words", per_item=text.STEPS, full=True
     ),
     # On a GPU each batch norm is a call into cuDNN. XLA fuses them by itself.
-    *(_on_gpus(_variant(_RESNET, dtype), folded=True) for dtype in _DTYPES),
+    *(replace(_variant(_RESNET, dtype), gpu_options={"folded": True}) for dtype in _DTYPES),
     _variant(_RESNET, "float16", xla=True),
     *_kernels(),
     *_transfers(),

@@ -70,7 +70,6 @@ def _time(
             assert side.machine
             if why := spec.why_unsupported(gpu, side.machine.tensorflow_version):
                 raise UsageError(f"--benchmark {spec.id}: not supported: {why}")
-    specs = [(gpu and spec.on_gpus) or spec for spec in specs]
     workers: list[Worker] = []
     together = sharing.admits(gpu, 2)
     machine = sides[0].machine

@@ -173,11 +173,15 @@ def compare(
     if reason:
         judgements = [not_comparable(benchmark, why) for benchmark in run.benchmarks]
     else:
-        keys = {benchmark.key for benchmark in earlier}
-        new = [b for b in run.benchmarks if b.key not in keys and _is_later(b, before)]
-        known = [benchmark for benchmark in run.benchmarks if benchmark not in new]
-        judgements = judge(earlier, known, tolerances, family)
-        judgements += [Judgement(id=b.id, gpu=b.gpu, outcome="new") for b in new]
+        versions = {(benchmark.key, benchmark.workload_version) for benchmark in earlier}
+        new = {
+            b.key: b
+            for b in run.benchmarks
+            if (b.key, b.workload_version) not in versions and _is_later(b, before)
+        }
+        was, now = ([b for b in side if b.key not in new] for side in (earlier, run.benchmarks))
+        judgements = judge(was, now, tolerances, family)
+        judgements += [Judgement(id=b.id, gpu=b.gpu, outcome="new") for b in new.values()]
     if unlike and not gated:  # nothing is surprising there, and there is nothing to settle
         judgements = [
             replace(j, unbelievable=False, notes=()) if j.ratio else j for j in judgements

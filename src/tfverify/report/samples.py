@@ -50,7 +50,7 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     # to set the pace.
     queueing: Shares = ()
     bound: Side = ""
-    # The release that first ran it, if that was not the first.
+    # The release that first ran this version, if that was not the first.
     since: str = ""
 
     @property

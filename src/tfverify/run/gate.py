@@ -3,11 +3,9 @@
 import functools
 from collections.abc import Sequence
 
-from tfverify.benchmarks.specs import Spec
 from tfverify.judging import baselines
 from tfverify.judging.baselines import Baseline
 from tfverify.judging.verdict import enforces
-from tfverify.machine.facts import Gpu
 from tfverify.report.format import Comparison, Report, Verdict, new_report
 from tfverify.report.samples import Benchmark
 from tfverify.run.inspection import Inspection
@@ -51,11 +49,6 @@ class Gate:
     def earlier_benchmarks(self) -> list[Benchmark]:
         """The baseline's, numbered as this run's GPUs are."""
         return baselines.renumbered(self._baseline.report, self._draft()) if self._baseline else []
-
-    def version_to_run(self, spec: Spec, gpu: Gpu | None) -> Spec:
-        earlier = {(b.id, b.workload_version) for b in self.earlier_benchmarks()}
-        held_back = (spec.id, spec.version) in earlier and self.enforces("slower")
-        return spec.on_gpus if spec.on_gpus and gpu and not held_back else spec
 
     def compare(
         self, benchmarks: Sequence[Benchmark], left_out: Sequence[str] = ()

@@ -95,7 +95,7 @@ class Timings:
         # Users' models come last, as they may change TensorFlow's settings.
         in_order = sorted(specs, key=lambda spec: spec.workload == "own")
         gpu = self._inspection.gpu(target)
-        timings = [Timing(self._gate.version_to_run(spec, gpu), gpu) for spec in in_order]
+        timings = [Timing(spec, gpu) for spec in in_order]
         workers = fresh_workers(lambda: self._pool.new_worker(target, exact=False))
         with self._pool.monitor(target) as monitor, contextlib.closing(workers):
             time_in_fresh_processes(

@@ -107,3 +107,11 @@ def test_match_gpu_passes_nothing_without_a_device_bound_benchmark(command):
         "compare", "--gate", "--match=gpu", saved("a.json", report()), saved("b.json", report())
     )
     assert done.status == 11 and "no benchmark is device-bound" in done.out
+
+
+@pytest.mark.parametrize(("release", "status"), [("0.1.0", 0), ("0.2.0", 11)])
+def test_so_is_only_a_version_that_is_newer_than_the_baselines_release(gate, release, status):
+    before, run = report(names="ab", tfverify=release), report(seed=1, names="ab")
+    second = replace(run.benchmarks[1], workload_version=2, since="0.2")
+
+    assert gate(before, replace(run, benchmarks=(run.benchmarks[0], second))).status == status
