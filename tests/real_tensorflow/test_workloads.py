@@ -1,6 +1,5 @@
 """Each workload on real TensorFlow: right as it is, and caught when its arithmetic is wrong."""
 
-import hashlib
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,6 @@ from tests.support import ROOT
 from tfverify.benchmarks.specs import SPECS, read_specs
 from tfverify.child.process import ChildRaised, Children
 from tfverify.inputs import bundled, text, weights
-from tfverify.inputs.cache import ASSETS
 from tfverify.inputs.images import read_image
 from tfverify.machine.probes.api import c_api
 from tfverify.worker.api import across
@@ -282,7 +280,7 @@ def test_an_unusable_own_model_says_why(body, error):
         exercise(read_specs([Path("net.py")])[-1])
 
 
-def test_keras_own_weight_files_load_in_the_right_order(tf, tmp_path, monkeypatch, command):
+def test_keras_own_weight_files_load_in_the_right_order(tf, tmp_path, command):
     import h5py
     import keras_models
     from keras.src.legacy.saving.legacy_h5_format import save_weights_to_hdf5_group
@@ -302,12 +300,9 @@ def test_keras_own_weight_files_load_in_the_right_order(tf, tmp_path, monkeypatc
                 seeded = classifier.seeded_layer(index, *arrays[f"{index}.0"].shape)
                 np.testing.assert_array_equal(array, seeded[part])
 
-    checksum = f"md5:{hashlib.md5(Path('classic.h5').read_bytes()).hexdigest()}"
-    older = replace(ASSETS["inception-v3"].older, file="classic.h5", checksum=checksum)
-    monkeypatch.setitem(ASSETS, "inception-v3", replace(ASSETS["inception-v3"], older=older))
     photo = ROOT / "fixtures/data/photos/chelsea.png"
 
-    done = command("classify", photo, "--device=cpu", "--cache=.", "--offline", "--json")
+    done = command("classify", photo, "--device=cpu", "--weights=classic.h5", "--json")
 
     scores = tf.nn.softmax(model(read_image(photo, 299)[None] / 127.5 - 1))[0].numpy()
     top = done.json["images"][0]["top"]

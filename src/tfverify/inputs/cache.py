@@ -9,7 +9,6 @@ import platformdirs
 
 _GOOGLE = "https://storage.googleapis.com/tensorflow"
 _HUGGING_FACE = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
-_KERAS_FILE = "inception_v3_weights_tf_dim_ordering_tf_kernels.h5"
 
 
 @dataclass(frozen=True)
@@ -19,8 +18,6 @@ class Asset:
     url: str
     # As its publisher gives it: the algorithm, a colon and the digest.
     checksum: str
-    # Serves as well if it is in the cache, and is never downloaded.
-    older: "Asset | None" = None
 
 
 ASSETS = {
@@ -31,12 +28,6 @@ ASSETS = {
             "inception-v3.safetensors",
             f"{_HUGGING_FACE}/timm/inception_v3.tv_in1k/resolve/main/model.safetensors",
             "sha256:9c452c63a67fd03a38a78c401ba12d4be0e926df63c93403de3a29f6df20fefb",
-            older=Asset(
-                "inception-v3",
-                _KERAS_FILE,
-                f"{_GOOGLE}/keras-applications/inception_v3/{_KERAS_FILE}",
-                "md5:9a0d58056eeedaa3f26cb7ebd46da564",
-            ),
         ),
         Asset(
             "resnet-50",
@@ -77,6 +68,4 @@ def _checksum_matches(asset: Asset, folder: Path) -> bool:
 
 def cached(asset: Asset, folder: Path) -> Path | None:
     """The asset's file, if it is there with the right checksum."""
-    if _checksum_matches(asset, folder):
-        return folder / asset.file
-    return cached(asset.older, folder) if asset.older else None
+    return folder / asset.file if _checksum_matches(asset, folder) else None
