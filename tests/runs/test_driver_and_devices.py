@@ -106,31 +106,14 @@ def test_a_healthy_machine_has_no_error(software_gpu, look, name):
     assert ("/compat/" in machine.driver.file.path) == (name == "ngc")
 
 
-OLD_PYNVML = """
-class NVMLError(Exception): ...
-def nvmlInit(): ...
-def nvmlSystemGetDriverVersion(): return b"470.82"
-def nvmlDeviceGetCount(): return 1
-def nvmlDeviceGetHandleByIndex(index): return index
-def nvmlDeviceGetName(handle): return b"Tesla K80"
-"""
-
-
-@pytest.mark.parametrize(
-    ("pynvml", "warnings", "names"),
-    [(OLD_PYNVML, [], ["Tesla K80"]), ("print 'for Python 2'", ["nvml-unread"], [])],
-)
-def test_what_an_old_pynvml_cannot_read_is_unknown(
-    software_gpu, look, monkeypatch, tmp_path, pynvml, warnings, names
-):
+def test_a_pynvml_that_cannot_be_imported_is_a_warning(software_gpu, look, monkeypatch, tmp_path):
     software_gpu(H100)
-    Path("pynvml.py").write_text(pynvml)
+    Path("pynvml.py").write_text("raise ImportError")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
 
-    machine, found = look()
+    _, found = look()
 
-    assert [each.id for each in found] == warnings and not any(each.is_error for each in found)
-    assert [card.name for card in machine.nvml.cards] == names
+    assert [(each.id, each.severity) for each in found] == [("nvml-unread", "warning")]
 
 
 @pytest.mark.parametrize(

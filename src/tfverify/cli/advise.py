@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     card.add_argument("--capability", metavar="X.Y", help="a compute capability, such as 8.6")
     parser.add_argument(
         "--os",
-        type=lambda name: {"wsl": "wsl2"}.get(name.lower(), name.lower()),
+        type=str.lower,
         choices=("linux", "windows", "wsl2"),
         help="default: this machine's",
     )

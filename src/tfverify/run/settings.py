@@ -153,13 +153,11 @@ def read_settings(options: argparse.Namespace) -> Settings:
 
 
 def _check_outputs(options: argparse.Namespace, settings: Settings) -> None:
-    # pytest-benchmark 5.1 has opened its file already, and later releases give a path.
-    timings = getattr(options.benchmark_json, "raw", None)
     outputs = {
         "report": settings.report,
         "junitxml": settings.junit,
         **settings.outputs.files,
-        "benchmark-json": Path(timings.name) if timings else options.benchmark_json,
+        "benchmark-json": options.benchmark_json,
     }
     inputs = [Path(baseline.name) for baseline in settings.baselines]
     check_outputs(

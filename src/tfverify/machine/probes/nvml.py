@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,21 +16,16 @@ _VGPU = 2  # nvmlGpuVirtualizationMode_t
 
 
 def unless_refused(query: Callable[[], _T]) -> _T | None:
-    """Besides NVML's own errors: a name that is not text, or a query that an old pynvml lacks."""
+    """Besides NVML's own errors: a name that is not text."""
     try:
         return query()
     except Exception:
         return None
 
 
-def _text(query: Callable[[], str | bytes]) -> str | None:
-    """Before release 11.515, pynvml gives bytes."""
-    return unless_refused(lambda: value.decode() if isinstance(value := query(), bytes) else value)
-
-
 def pci_id(handle: Any) -> str:
     """NVML pads the domain to eight digits, libcuda and /sys to four."""
-    domain, _, rest = os.fsdecode(pynvml.nvmlDeviceGetPciInfo(handle).busId).lower().partition(":")
+    domain, _, rest = pynvml.nvmlDeviceGetPciInfo(handle).busId.lower().partition(":")
     return f"{int(domain or '0', 16):04x}:{rest}"
 
 
@@ -52,7 +46,7 @@ def _mig_slices(handle: Any) -> dict[str, Any]:
     for place in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
         with contextlib.suppress(pynvml.NVMLError_NotFound):
             slices.append(pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, place))
-    uuids = (_text(functools.partial(pynvml.nvmlDeviceGetUUID, piece)) for piece in slices)
+    uuids = (unless_refused(functools.partial(pynvml.nvmlDeviceGetUUID, piece)) for piece in slices)
     return {"mig_slices": len(slices), "slice_uuids": list(filter(None, uuids))}
 
 
@@ -90,8 +84,8 @@ def _describe(handle: Any) -> dict[str, Any]:
     memory = unless_refused(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle))
     mig = unless_refused(lambda: bool(pynvml.nvmlDeviceGetMigMode(handle)[0]))
     return {
-        "name": _text(lambda: pynvml.nvmlDeviceGetName(handle)),
-        "uuid": _text(lambda: pynvml.nvmlDeviceGetUUID(handle)),
+        "name": unless_refused(lambda: pynvml.nvmlDeviceGetName(handle)),
+        "uuid": unless_refused(lambda: pynvml.nvmlDeviceGetUUID(handle)),
         "pci_id": unless_refused(lambda: pci_id(handle)),
         "memory_mib": memory.total >> 20 if memory else None,
         "free_mib": memory.free >> 20 if memory else None,
@@ -123,7 +117,7 @@ def start() -> dict[str, Any]:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
         return {"code": error.value, "error": f"nvmlInit returned {error.value} ({error})"}
-    return {"code": 0, "driver_version": _text(pynvml.nvmlSystemGetDriverVersion)}
+    return {"code": 0, "driver_version": unless_refused(pynvml.nvmlSystemGetDriverVersion)}
 
 
 def cards() -> list[dict[str, Any]]:

@@ -30,7 +30,7 @@ def _read() -> dict[str, Any]:
         return unless_refused(lambda: getattr(pynvml, query)(_card, *arguments))
 
     bits = ask("nvmlDeviceGetCurrentClocksThrottleReasons")
-    if bits is None and hasattr(pynvml, "nvmlDeviceGetCurrentClocksEventReasons"):
+    if bits is None:  # later drivers have only this name
         bits = ask("nvmlDeviceGetCurrentClocksEventReasons")
     return {
         "clock_mhz": ask("nvmlDeviceGetClockInfo", pynvml.NVML_CLOCK_SM),
