@@ -1,7 +1,6 @@
 """Baselines: which reports may be one, and a run judged against one."""
 
 from dataclasses import dataclass
-from pathlib import PurePath
 
 from msgspec.structs import replace
 
@@ -15,7 +14,6 @@ from tfverify.judging.comparison import (
 from tfverify.judging.differences import changes, software
 from tfverify.judging.model_outputs import changed_outputs
 from tfverify.judging.tolerances import Tolerances
-from tfverify.judging.verdict import policy_of
 from tfverify.machine.known_names import model_name
 from tfverify.report.format import (
     FOREIGN,
@@ -38,12 +36,6 @@ class Baseline:
     name: str
     report: Report
 
-    @property
-    def recorded(self) -> bool:
-        """By --record-baseline. Release 0.1 showed that only by where it put the file."""
-        policy = self.report.policy
-        return policy.recording if policy else "baselines" in PurePath(self.name).parts
-
 
 def is_copy(one: Report, other: Report) -> bool:
     """Of the same run, though one of them may be redacted."""
@@ -61,8 +53,8 @@ def why_unfit(report: Report) -> str:
     if report.left_out:
         return "it is a partial run"
     # Else a gate that has failed would pass when it is repeated.
-    speed = report.comparison.verdict if report.comparison and report.policy else "passed"
-    if report.verdict != "passed" or (speed != "passed" and not policy_of(report).recording):
+    speed = report.comparison.verdict if report.comparison else "passed"
+    if report.verdict != "passed" or (speed != "passed" and not report.policy.recording):
         return "it was slower than its own baseline, or undecided, and was not recorded on purpose"
     return "" if report.benchmarks else "it has no benchmarks"
 
@@ -104,7 +96,7 @@ def for_hardware(
     key = _key(run, match)
     runs = [b for b in baselines if key and _key(b.report, match) == key]
     runs = [b for b in runs if not is_copy(b.report, run)] or runs
-    runs = [b for b in runs if b.recorded] or runs
+    runs = [b for b in runs if b.report.policy.recording] or runs
     runs = [b for b in runs if _key(b.report, "hardware") == _key(run, "hardware")] or runs
     scope = (run.level, run.gpus_left_out)
     runs = [b for b in runs if (b.report.level, b.report.gpus_left_out) == scope] or runs

@@ -70,18 +70,12 @@ def decide(
     return Decision(worst([*verdicts, _of_comparison(comparison, policy)]))
 
 
-def policy_of(report: Report) -> Policy:
-    """Where a report does not say, a run that passed may have been recording."""
-    gated = report.comparison is not None and report.comparison.gated
-    return report.policy or Policy(gated, recording=report.verdict == "passed")
-
-
 def decided(report: Report) -> Report:
     """A new report, with the verdict that its evidence gives."""
     # A report from another program may hold nothing but timings.
     checks = report.checks or [Check(timed.id, "passed") for timed in report.benchmarks]
     verdict, cause = decide(
-        report.expected, checks, report.findings, report.comparison, policy_of(report)
+        report.expected, checks, report.findings, report.comparison, report.policy
     )
     return replace(report, verdict=verdict, findings=(*report.findings, *filter(None, [cause])))
 

@@ -336,7 +336,7 @@ class Machine(Record, frozen=True):
         return (self.runtime and self.runtime.version) or (self.build.version if self.build else "")
 
     def shares_memory(self, gpu: Gpu) -> bool:
-        """With the host, as on a Jetson or a DGX Spark. Older reports know only of Jetsons."""
+        """With the host, as on a Jetson or a DGX Spark. The driver may refuse to say."""
         return self.host.tegra if gpu.integrated is None else gpu.integrated
 
     def library(self, name: str) -> Library | None:

@@ -182,7 +182,7 @@ def against_the_cpu(report: Report) -> Iterator[str]:
 
 def caveats(report: Report) -> Iterator[str]:
     """What a run does not show."""
-    comparison, recording = report.comparison, report.policy and report.policy.recording
+    comparison, recording = report.comparison, report.policy.recording
     if comparison and not comparison.gated and report.verdict == "passed":
         yield from (speed_sentence(comparison), "This run is not a gate; --baseline makes it one.")
     elif report.benchmarks and not (comparison or recording) and report.verdict == "passed":
@@ -199,7 +199,7 @@ def failure(report: Report) -> str:
     kinds = [all_kinds().get(finding.id) for finding in report.findings if finding.is_error]
     headlines = {kind and (kind.headline or _HEADLINES.get(kind.group)) for kind in kinds}
     warnings = dict.fromkeys(finding.id for finding in report.findings if finding.is_warning)
-    if not kinds and warnings and report.policy and report.policy.strict:
+    if not kinds and warnings and report.policy.strict:
         return f"--strict fails a warning that is not accepted: {', '.join(warnings)}."
     if INTERRUPTED in kinds:
         return f"{INTERRUPTED.headline}."

@@ -5,7 +5,8 @@ from typing import Annotated
 import msgspec
 
 from tfverify.machine.facts import Host, Machine
-from tfverify.report.format import FOREIGN, FORMAT, Report
+from tfverify.report.format import FOREIGN, FORMAT, Policy
+from tfverify.report.migration import StoredReport
 from tfverify.report.samples import Benchmark, Positive
 
 
@@ -34,16 +35,16 @@ class _File(msgspec.Struct):
     benchmarks: list[_Timed]
     datetime: str = ""
     # What our own --benchmark-json adds.
-    tfverify: Report | None = None
+    tfverify: StoredReport | None = None
 
 
-def from_pytest_benchmark(data: bytes) -> Report:
+def from_pytest_benchmark(data: bytes) -> StoredReport:
     """Anyone else's has one process and no checks, and so can never pass."""
     file = msgspec.json.decode(data, type=_File)
     names = [timed.name for timed in file.benchmarks]
     ids = names if len(set(names)) == len(names) else [timed.fullname for timed in file.benchmarks]
     cpu = file.machine_info.cpu
-    return file.tfverify or Report(
+    return file.tfverify or StoredReport(
         format=FORMAT,
         verdict="inconclusive",
         host=file.machine_info.node,
@@ -62,6 +63,7 @@ def from_pytest_benchmark(data: bytes) -> Report:
             for id, timed in zip(ids, file.benchmarks, strict=True)
         ),
         kind=FOREIGN,
+        policy=Policy(),
         created=file.datetime,
         machine=Machine(Host(cpu_model=cpu.brand_raw, cpu_count=cpu.count)),
     )

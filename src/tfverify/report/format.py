@@ -115,9 +115,9 @@ class Report(Record, frozen=True):
     profile: Profile | None = None
     comparison: Comparison | None = None
     machine: Machine | None = None
-    # The ids of the checks that were selected. Release 0.1 wrote neither these nor the policy.
+    # The ids of the checks that were selected.
     expected: tuple[str, ...] = ()
-    policy: Policy | None = None
+    policy: Policy = Policy()
     # The options with which `fleet` asked for it.
     request: tuple[str, ...] = ()
     settings: dict[str, Any] = {}

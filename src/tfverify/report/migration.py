@@ -1,12 +1,23 @@
-"""Fills in the typed fields that release 0.1 kept only as words, or not at all."""
+"""Turns the reports of earlier releases into today's. No other module knows their shapes.
+
+Release 0.1 wrote no policy, and kept some typed fields only as words.
+"""
 
 import re
+from pathlib import PurePath
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from tfverify.layers import SPEED
-from tfverify.machine.facts import Failure, Gpu, Machine
-from tfverify.report.format import Check, Reason, Report
+from tfverify.machine.facts import Failure, Gpu, Machine, Toolchain
+from tfverify.machine.xla_releases import skips_ptxas
+from tfverify.report.format import Check, Policy, Reason, Report
+
+
+class StoredReport(Report, frozen=True):
+    """A report as any release wrote it."""
+
+    policy: Policy | None = None  # type: ignore[assignment]
 
 
 def _gpu(gpu: Gpu) -> Gpu:
@@ -15,6 +26,16 @@ def _gpu(gpu: Gpu) -> Gpu:
     if gpu.failure is None and re.match(r"\d+ of \d+ words", gpu.error):
         return replace(gpu, failure=Failure("wrong-result"))
     return gpu
+
+
+def _toolchain(machine: Machine) -> Toolchain | None:
+    """Release 0.1 named the first ptxas that it found, even one that XLA skips for the wheel's."""
+    tools, build = machine.toolchain, machine.build
+    if not (tools and build and tools.ptxas_version and skips_ptxas(build, tools.ptxas_version)):
+        return tools
+    return replace(
+        tools, ptxas="", ptxas_version=tools.wheel_ptxas_version, ptxas_targets=tools.wheel_targets
+    )
 
 
 def _machine(machine: Machine) -> Machine:
@@ -26,7 +47,7 @@ def _machine(machine: Machine) -> Machine:
     ):
         runtime = replace(runtime, import_failure=Failure("crashed", -4))
     driver = driver and replace(driver, gpus=tuple(map(_gpu, driver.gpus)))
-    return replace(machine, driver=driver, runtime=runtime)
+    return replace(machine, driver=driver, runtime=runtime, toolchain=_toolchain(machine))
 
 
 def _reason(check: Check, report: Report) -> Reason:
@@ -40,15 +61,25 @@ def _reason(check: Check, report: Report) -> Reason:
     return "not-supported" if check.detail.startswith("not supported") else "not-applicable"
 
 
-def migrated(report: Report) -> Report:
-    if report.policy:  # a later release wrote it
-        return report
-    checks = [
-        check
-        if check.reason or check.outcome == "passed"
-        else replace(check, reason=_reason(check, report))
-        for check in report.checks
-    ]
-    return replace(
-        report, checks=tuple(checks), machine=report.machine and _machine(report.machine)
-    )
+def _policy(report: Report, file: PurePath) -> Policy:
+    """Release 0.1 put recordings under baselines/, and other runs straight into reports/."""
+    comparison = report.comparison
+    speed = comparison.verdict if comparison else "passed"
+    moved = speed == "inconclusive" and file.parent.name != "reports"
+    # No other run could pass while it was slower than its baseline.
+    recorded = "baselines" in file.parts or speed in ("slower", "failed") or moved
+    return Policy(bool(comparison and comparison.gated), recorded and report.verdict == "passed")
+
+
+def migrated(stored: StoredReport, file: PurePath) -> Report:
+    fields = asdict(stored)
+    if stored.policy is None:
+        checks = [
+            check
+            if check.reason or check.outcome == "passed"
+            else replace(check, reason=_reason(check, stored))
+            for check in stored.checks
+        ]
+        machine = stored.machine and _machine(stored.machine)
+        fields.update(checks=tuple(checks), machine=machine, policy=_policy(stored, file))
+    return Report(**fields)

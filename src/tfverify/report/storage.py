@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 from collections import Counter
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import msgspec
@@ -13,12 +13,12 @@ from tfverify.errors import UsageError
 from tfverify.files import read_bytes, write_atomically
 from tfverify.report.foreign import from_pytest_benchmark
 from tfverify.report.format import FORMAT, Report
-from tfverify.report.migration import migrated
+from tfverify.report.migration import StoredReport, migrated
 
 LIMIT_MIB = 32
 LIMIT_DEPTH = 64
 
-_DECODER = msgspec.json.Decoder(Report)
+_DECODER = msgspec.json.Decoder(StoredReport)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"?', re.DOTALL)
@@ -68,7 +68,7 @@ def _why_not(data: bytes, error: Exception) -> str:
     return f"is not a valid report: {error}"
 
 
-def _decode(data: bytes) -> Report:
+def _decode(data: bytes) -> StoredReport:
     try:
         return _DECODER.decode(data)
     except msgspec.ValidationError:
@@ -101,7 +101,7 @@ def parse_report(data: bytes, name: object) -> Report:
     for (id, _), count in Counter(benchmark.key for benchmark in report.benchmarks).items():
         if count > 1:
             raise UsageError(f"{name}: holds the benchmark {id} {count} times for one device")
-    return migrated(report)
+    return migrated(report, PurePath(str(name)))
 
 
 def read_report(path: Path) -> Report:
@@ -131,7 +131,6 @@ def write_report(report: Report, path: Path) -> None:
 
 
 def schema() -> dict[str, Any]:
-    return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        **msgspec.json.schema(Report),
-    }
+    """Of the reports that any release wrote."""
+    text = json.dumps(msgspec.json.schema(StoredReport)).replace("StoredReport", "Report")
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **json.loads(text)}

@@ -37,7 +37,7 @@ def speed_findings(report: Report, tolerances: Tolerances) -> Iterator[Finding]:
         product = products.get(speed.gpu)
         if product and not (product.conditions and product.conditions.other_users):
             yield from software_underperforms(speed, product.per_second(step_s(product.samples)))
-    if report.policy and report.policy.recording:
+    if report.policy.recording:
         against_itself = judge(report.benchmarks, report.benchmarks, tolerances)
         if noisy := [j for j in against_itself if j.outcome == "inconclusive"]:
             evidence = (f"{wording.label(j.id, j.gpu, j.metric)}: {j.notes[0]}" for j in noisy[:4])

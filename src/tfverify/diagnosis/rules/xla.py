@@ -118,9 +118,6 @@ def xla_has_its_tools(machine: Machine, context: Context) -> Iterator[Finding]:
     if LIBRARY_MISSING.id in errors and not tools.data_dir:
         return
     ptxas, version, targets = tools.ptxas, tools.ptxas_version, tools.ptxas_targets
-    if version and xla_releases.skips_ptxas(build, version):
-        # An older report names the first ptxas found; the wheel's is the only other that it knows.
-        ptxas, version, targets = "", tools.wheel_ptxas_version, tools.wheel_targets
     ptxas_problem = _ptxas_problem(machine, build, version, targets)
     problems = [] if tools.libdevice else [_Problem("libdevice is not found")]
     problems += [ptxas_problem] if ptxas_problem else []

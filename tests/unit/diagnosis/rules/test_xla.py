@@ -228,11 +228,6 @@ def test_xla_may_be_told_to_do_without_ptxas(value, expected):
     assert severity(replace(machine_with("2.22.0", ""), host=host)) == expected
 
 
-def test_an_older_report_that_names_a_skipped_ptxas_is_judged_by_the_wheels():
-    assert severity(machine_with("2.22.0", "11.5.119", wheel_ptxas_version="12.9.86")) is None
-    assert severity(machine_with("2.22.0", "11.5.119")) == "error"
-
-
 def test_conda_2_18_is_pointed_at_its_prefix():
     machine = machine_with("2.18.0", "12.6.85", libdevice="")
     package = Package(name="tensorflow", version="2.18.0", installer="conda")
