@@ -1,7 +1,6 @@
 """Read text as people save it, and write files that are whole or absent."""
 
 import datetime
-import json
 import math
 import os
 import tempfile
@@ -10,6 +9,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from tfverify.errors import UsageError
+
+# Those in which editors and shells save text.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 
 
 def read_bytes(path: Path, limit_mib: int) -> bytes:
@@ -30,10 +32,8 @@ def read_text(path: Path, limit_mib: int) -> str:
     from charset_normalizer import from_bytes  # slow to import, and seldom needed
 
     data = read_bytes(path, limit_mib)
-    # Left to choose among all encodings, it takes a short file in a code page for UTF-16.
-    encodings = [json.detect_encoding(data), "utf_8", "cp1252", "latin_1"]
-    text = str(from_bytes(data, cp_isolation=encodings, threshold=math.inf).best())
-    if "\0" in text:
+    best = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf).best()
+    if best is None or "\0" in (text := str(best)):
         raise UsageError(f"{path}: is not a text file")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

@@ -20,7 +20,6 @@ from tfverify.report.storage import to_json
 from tfverify.run.arguments import path_option
 
 _LONGEST_LINE = 1 << 16
-_SNIFFED_BYTES = 4096
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,15 +42,12 @@ def _lines(text: io.TextIOWrapper) -> Iterator[str]:
 
 
 def _read(stream: io.BufferedReader, name: object) -> Explanation:
-    start = stream.peek(_SNIFFED_BYTES)[:_SNIFFED_BYTES]
-    encoding = json.detect_encoding(start)
-    sample = start.decode(encoding, errors="replace")
-    if not sample.strip() and len(start) < _SNIFFED_BYTES and not start.endswith(b"\n"):
+    start = stream.peek()
+    text = io.TextIOWrapper(stream, json.detect_encoding(start), errors="replace")
+    if not start:
         raise UsageError(f"{name}: is empty")
-    odd = sum(c == "\ufffd" or (c < " " and c not in "\t\n\r\b\x1b") for c in sample)
-    if odd > len(sample) / 5 or sample.count("\0") > len(sample) / 100:
+    if "\0" in start[:16].decode(text.encoding, errors="replace"):
         raise UsageError(f"{name}: is a binary file, not a log")
-    text = io.TextIOWrapper(stream, encoding, errors="replace")
     explanation = explain(_lines(text))
     if not any(
         (
@@ -61,9 +57,7 @@ def _read(stream: io.BufferedReader, name: object) -> Explanation:
             explanation.harmless,
         )
     ):
-        raise UsageError(
-            f"{name}: {'holds no line that TensorFlow prints' if sample.strip() else 'is empty'}"
-        )
+        raise UsageError(f"{name}: holds no line that TensorFlow prints")
     return explanation
 
 

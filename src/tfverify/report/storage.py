@@ -78,8 +78,7 @@ def _decode(data: bytes) -> StoredReport:
 
 
 def parse_report(data: bytes, name: object) -> Report:
-    if not data.startswith(b"{") or data[1:2] == b"\0":
-        data = data.decode(json.detect_encoding(data), errors="replace").encode()
+    data = data.decode(json.detect_encoding(data), errors="replace").encode()
     if not data.strip():
         raise UsageError(f"{name}: is empty")
     too_deep = UsageError(f"{name}: is nested deeper than the limit of {LIMIT_DEPTH}")

@@ -65,7 +65,11 @@ def test_the_line_that_matters_is_found_however_it_was_pasted(data, command):
 
 @pytest.mark.parametrize(
     ("data", "cause"),
-    [(b"", "is empty"), (gzip.compress(BROKEN.encode()), "binary"), (b"hello\n", "holds no line")],
+    [
+        (b"", "is empty"),
+        (gzip.compress(BROKEN.encode(), mtime=0), "binary"),
+        (b"hello\n", "holds no line"),
+    ],
     ids=["empty", "binary", "other"],
 )
 def test_what_is_no_log_is_refused(data, cause, command):
