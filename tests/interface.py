@@ -13,6 +13,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 BASELINE = Path(__file__).parent / "data/format-1/baseline.json"
+DOCS = Path(__file__).parent.parent / "docs"
 COMMANDS = "run doctor explain advise profile show compare ab fleet classify train fetch"
 PAGES = (
     "show a.json",
@@ -106,6 +107,9 @@ def observe(python):
         seen[f"run {options}: status"] = done.returncode
         seen[f"run {options}: ids"] = sorted(f"{c['layer']} {c['id']}" for c in checks)
         seen[f"run {options}: JUnit"] = junit_names()
+    seen["findings"] = re.findall(r"(?m)^\| `(.+?)`", (DOCS / "findings.md").read_text())
+    for name, record in json.loads((DOCS / "report.schema.json").read_text())["$defs"].items():
+        seen[f"keys of {name}"] = list(record["properties"])
     return seen
 
 

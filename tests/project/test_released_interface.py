@@ -1,15 +1,10 @@
-"""Each release's interface still holds. A later one may add to it."""
+"""The last release's interface still holds. A later one may add to it."""
 
 import json
-import re
 import sys
 
-import pytest
-
 from tests import interface
-from tests.support import ROOT, TESTS
-
-RELEASES = sorted(TESTS.glob("data/release-*"))
+from tests.support import TESTS
 
 
 def losses(released, now):
@@ -21,18 +16,6 @@ def losses(released, now):
 
 
 def test_options_statuses_ids_keys_and_names_are_kept():
-    now = interface.observe(sys.executable)
+    released = json.loads((TESTS / "data/released-interface.json").read_text())
 
-    for release in RELEASES:
-        assert list(losses(json.loads((release / "interface.json").read_text()), now)) == []
-
-
-@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
-def test_findings_and_the_keys_of_reports_are_kept(release):
-    names = json.loads((release / "names.json").read_text())
-    findings = re.findall(r"(?m)^\| `(.+?)`", (ROOT / "docs/findings.md").read_text())
-    records = json.loads((ROOT / "docs/report.schema.json").read_text())["$defs"]
-
-    now = {name: list(record["properties"]) for name, record in records.items()}
-
-    assert list(losses(names, {"findings": findings, **now})) == []
+    assert list(losses(released, interface.observe(sys.executable))) == []

@@ -37,11 +37,9 @@ def test_a_standard_run_times_five_fresh_processes(run, script):
         assert theirs["stats"]["min"] == pytest.approx(min(map(min, ours["samples"])))
 
 
-def test_ids_are_the_released_ones(run):
-    done = run("--level=full", "--soak=1s", "-k", "not c_api or nothing")
+def test_the_full_level_passes(run):
+    done = run("--level=full", "--soak=1s", "-k", "not c_api")
 
-    found = {*done.outcomes(), *done.report["left_out"]}
-    assert set((support.TESTS / "data/check-ids.txt").read_text().split()) <= found
     assert done.status == 0, done.out
 
 
