@@ -55,7 +55,9 @@ PRECISIONS = {precision.id: precision for precision in (FLOAT32, DEFAULTS, FLOAT
 
 
 def _wrong_value(observed: Any, expected: Any, allowed: float) -> str:
-    errors = np.nan_to_num(np.abs(observed - expected), nan=np.inf)
+    with np.errstate(invalid="ignore"):
+        errors = np.abs(observed - expected)
+    errors = np.where(np.isnan(errors), np.inf, errors)
     if errors.max() <= allowed:
         return ""
     worst = np.unravel_index(errors.argmax(), errors.shape)
@@ -71,7 +73,9 @@ def _wrong_scale(observed: Any, expected: Any, allowed: float, scale: float) -> 
     So the error's part in that direction gets no more room than one value does. That finds a
     factor of 1.05 in bfloat16, where single values must be allowed to be off by far more.
     """
-    along, squares = (observed - expected) * expected, expected * expected
+    unit = np.abs(expected).max() or 1  # so that no square overflows or vanishes
+    expected, allowed = expected / unit, allowed / unit
+    along, squares = (observed / unit - expected) * expected, expected * expected
     for axis in (None, *range(expected.ndim)):
         others = tuple(other for other in range(expected.ndim) if other != axis)
         error, size = np.atleast_1d(along.sum(others), squares.sum(others))
@@ -87,7 +91,18 @@ def mismatch(observed: Any, expected: Any, tolerance: Tolerance) -> str:
     """What is wrong, as the rest of a sentence about `observed`; or ""."""
     if observed.shape != expected.shape:
         return f"has shape {list(observed.shape)}, expected {list(expected.shape)}"
-    allowed = tolerance.value * np.abs(expected).max()
+    if not expected.size:
+        return ""
+    # Differences of unsigned numbers would wrap, and squares of float16 would overflow.
+    observed, expected = (
+        x.astype(np.result_type(x, np.float32), copy=False) for x in (observed, expected)
+    )
+    finite = np.isfinite(expected)
+    if not finite.all():
+        # An infinity or NaN must be met exactly. It then counts as zero, and widens no allowance.
+        met = ~finite & ((observed == expected) | (np.isnan(observed) & np.isnan(expected)))
+        observed, expected = np.where(met, 0, observed), np.where(met, 0, expected)
+    allowed = tolerance.value * np.abs(expected).max(where=finite, initial=0)
     wrong = _wrong_value(observed, expected, allowed)
     if wrong or tolerance.scale == np.inf:
         return wrong
