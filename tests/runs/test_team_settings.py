@@ -27,6 +27,7 @@ def test_settings_are_used_and_recorded_and_the_command_line_wins(run, file):
 
     kept = done.report["settings"]
     assert (done.report["level"], kept["deadline"], kept["config"]) == ("install", 90, file)
+    assert f"Settings from {file}: html, junitxml, level, tolerance." in done.out
     assert kept["tolerance"] == ["7", "memory=50"]
     assert all(Path(file).with_name(name).exists() for name in ("junit.xml", "page.html"))
 

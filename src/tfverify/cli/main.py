@@ -15,7 +15,7 @@ from tfverify import __version__
 from tfverify.cli import status_line
 from tfverify.errors import USAGE_EXIT, UsageError
 from tfverify.run.arguments import OPTIONS, add_options
-from tfverify.run.settings_file import apply_settings, naming_the_file
+from tfverify.run.settings_file import apply_settings, naming_the_file, settings_note
 from tfverify.streams import Output
 
 _COMMANDS = {
@@ -67,7 +67,9 @@ def _dispatch(arguments: Sequence[str]) -> int:
     options = parser.parse_intermixed_args(rest)
     if not shared:
         return int(command.main(options))
-    apply_settings(options, shared + ["gpu"] * (name == "fleet"))
+    apply_settings(options, shared + ["gpu"] * (name == "fleet"), name)
+    if note := settings_note(options):
+        print(note, file=sys.stderr)
     with naming_the_file(options):
         return int(command.main(options))
 

@@ -1,8 +1,10 @@
 """The output options of the commands that show a page."""
 
 import argparse
+import itertools
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from tfverify.files import check_outputs
@@ -11,6 +13,7 @@ from tfverify.render.page import Page
 from tfverify.render.terminal import as_text, coloured
 from tfverify.run.arguments import OUTPUTS, add_options
 from tfverify.run.output_files import Outputs
+from tfverify.run.settings_file import settings_note
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def check(options: argparse.Namespace, inputs: Iterable[Path | None] = ()) -> None:
-    check_outputs({"report": getattr(options, "report", None), **Outputs.of(options).files}, inputs)
+    files = {"report": getattr(options, "report", None), **Outputs.of(options).files}
+    check_outputs(files, itertools.chain([options.config], inputs))
 
 
 def print_text(text: str) -> None:
@@ -30,7 +34,8 @@ def print_text(text: str) -> None:
 def show(page: Page, options: argparse.Namespace) -> int:
     """Write every output that was asked for, and give the exit status of the page's verdict."""
     outputs = Outputs.of(options)
-    outputs.write(page)
+    # The terminal has been told of the settings already.
+    outputs.write(replace(page, notes=[*page.notes, *filter(None, [settings_note(options)])]))
     if outputs.printed:
         print(outputs.text(page), end="")
     else:

@@ -42,7 +42,7 @@ def _settings(config: pytest.Config) -> Settings:
     options = argparse.Namespace(**vars(config.option) | dict.fromkeys(() if ours else RUN_OUTPUTS))
     options.strict = "--strict" in config.invocation_params.args or None
     options.junitxml = getattr(options, "xmlpath", None)
-    apply_settings(options, [*OPTIONS, "junitxml", *(RUN_OUTPUTS if ours else ())])
+    apply_settings(options, [*OPTIONS, "junitxml", *(RUN_OUTPUTS if ours else ())], "run")
     options.xmlpath = config.option.xmlpath = options.junitxml and str(options.junitxml)
     options.junitxml = None  # pytest writes it
     with naming_the_file(options):
@@ -222,6 +222,7 @@ class Session:
         settings, whole = self._run.settings, self._report()
         report = self._written = redact(whole) if settings.redact else whole
         page = views.single(report, verbose=config.option.verbose > 0)
+        page.notes += filter(None, [settings.note])
         errors = self._keep(report, page)
         if not self._failure_shown and (report.verdict != "passed" or errors):
             internals.report_failure(

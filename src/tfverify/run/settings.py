@@ -23,6 +23,7 @@ from tfverify.report.redaction import REDACTED
 from tfverify.run import stored
 from tfverify.run.arguments import OPTIONS, read_profile
 from tfverify.run.output_files import Outputs
+from tfverify.run.settings_file import settings_note
 
 
 def _new_report_path(redacted: bool) -> Path:
@@ -43,6 +44,8 @@ class Settings:
     tests: Sequence[Path]
     # For the report: the value of each option that has one.
     in_force: dict[str, Any]
+    # Names the settings file, if there is one.
+    note: str
     redact: bool
     policy: Policy
     baselines: list[Baseline]
@@ -124,6 +127,7 @@ def read_settings(options: argparse.Namespace) -> Settings:
         baseline_dir=options.baseline_dir,
         tests=options.tests or (),
         in_force=_in_force(options),
+        note=settings_note(options),
         redact=options.redact,
         policy=Policy(
             gated=options.baseline is not None,

@@ -2,7 +2,10 @@
 
 import argparse
 import contextlib
+import difflib
+import glob
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +14,7 @@ from tfverify.diagnosis.profile import ProfileError, parse_toml, unknown_name
 from tfverify.errors import UsageError
 from tfverify.files import read_text
 from tfverify.run.arguments import OPTIONS, OUTPUTS
+from tfverify.run.found_settings import check_found_settings
 
 KEYS = {name: option for name, option in (OPTIONS | OUTPUTS).items() if name != "config"}
 # What a choice on the command line makes pointless in the file.
@@ -50,24 +54,53 @@ def _value(name: str, value: Any, folder: Path) -> Any:
     return _one_value(option, value, folder)
 
 
+def _resembles(name: str, wanted: str) -> bool:
+    letters = re.sub(r"[^a-z]", "", name.lower())
+    return difflib.SequenceMatcher(None, letters, wanted).ratio() >= 0.87
+
+
+def _misnamed_sections(document: dict[str, Any]) -> Iterator[str]:
+    """Passing over one of these would drop its settings, and perhaps a gate, without a word."""
+    for outer, table in document.items():
+        if isinstance(table, dict) and any(
+            _resembles(outer, n) for n in ("tfverify", "tooltfverify")
+        ):
+            yield outer
+        elif isinstance(table, dict) and _resembles(outer, "tool"):
+            ours = (inner for inner in table if _resembles(inner, "tfverify"))
+            yield from (f"{outer}.{n}" for n in ours if (outer, n) != ("tool", "tfverify"))
+
+
 def _table(file: Path, *, found: bool) -> Any:
-    text = read_text(file, limit_mib=1)
+    text, is_shared = read_text(file, limit_mib=1), file.name == "pyproject.toml"
     # A project's file that does not mention us is none of our business, even if it is broken.
-    if found and file.name == "pyproject.toml" and "tfverify" not in text:
+    if found and is_shared and not re.search(r"(?i)tf.?v", text):
         return {}
     document: Any = parse_toml(text)
-    if file.name == "pyproject.toml" or "tool" in document:
+    for section in _misnamed_sections(document):
+        raise ProfileError(f"the section [{section}] is not read; call it [tool.tfverify]")
+    if is_shared or "tool" in document:
+        if stray := [key for key in document if key.replace("_", "-") in KEYS]:
+            raise ProfileError(f"{stray[0]} belongs under [tool.tfverify]")
         tools = document.get("tool")
         ours = tools.get("tfverify") if isinstance(tools, dict) else None
-        document = {} if ours is None and found and file.name == "pyproject.toml" else ours
+        document = {} if ours is None and found and is_shared else ours
     if not isinstance(document, dict):
         raise ProfileError("has no [tool.tfverify] section")
     return document
 
 
+def _find_file() -> Path | None:
+    if os.path.exists("tfverify.toml"):
+        return Path("tfverify.toml")
+    for name in glob.glob("*") + glob.glob(".*"):
+        if re.fullmatch(r"(?i)\.?tf[-_]?verify\.toml(\.txt)?", name):
+            raise UsageError(f"{name}: is not read under this name; call it tfverify.toml")
+    return Path("pyproject.toml") if os.path.exists("pyproject.toml") else None
+
+
 def read_settings_file(given: Path | None) -> tuple[Path | None, dict[str, Any]]:
-    usual = filter(Path.exists, map(Path, ("tfverify.toml", "pyproject.toml")))
-    file, values = given or next(usual, None), {}
+    file, values = given or _find_file(), {}
     try:
         for key, value in _table(file, found=not given).items() if file else ():
             if (name := key.replace("_", "-")) not in KEYS:
@@ -83,10 +116,11 @@ def read_settings_file(given: Path | None) -> tuple[Path | None, dict[str, Any]]
     return (file if values else None), values
 
 
-def apply_settings(options: argparse.Namespace, names: Iterable[str]) -> None:
+def apply_settings(options: argparse.Namespace, names: Iterable[str], command: str) -> None:
     """Fills in these options, and notes in `from_file` which of them the file gave."""
     given = {name: getattr(options, name.replace("-", "_"), None) for name in names}
-    options.config, values = read_settings_file(getattr(options, "config", None))
+    named = getattr(options, "config", None)
+    options.config, values = read_settings_file(named)
     for (name, choice), pointless in _OVERRULED.items():
         if given.get(name) == choice:
             values = {key: value for key, value in values.items() if key not in pointless}
@@ -96,6 +130,17 @@ def apply_settings(options: argparse.Namespace, names: Iterable[str]) -> None:
             "default", False if KEYS[name].get("action") == "store_true" else None
         )
         setattr(options, name.replace("-", "_"), values.get(name, default))
+    if options.config and not named:
+        taken = {name: values[name] for name in sorted(options.from_file)}
+        check_found_settings(
+            options.config, taken, command, getattr(options, "record_baseline", False)
+        )
+
+
+def settings_note(options: argparse.Namespace) -> str:
+    """Names the file and its keys, if the command took any from it."""
+    names = ", ".join(sorted(getattr(options, "from_file", ())))
+    return names and f"Settings from {options.config}: {names}."
 
 
 @contextlib.contextmanager
