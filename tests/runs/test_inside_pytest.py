@@ -83,3 +83,21 @@ def test_a_result_that_was_wrong_once_is_kept(suite, script):
 
     assert result.parseoutcomes()["rerun"] == 1
     assert (result.ret, ids(report()), junit_failures()) == (1, ["wrong-result"], 1)
+
+
+@pytest.mark.parametrize("place", ["PYTEST_ADDOPTS", "@file", "addopts", "tfverify run"])
+def test_an_option_works_from_every_place_that_pytest_reads(suite, run, monkeypatch, place):
+    words = ["--strict", "--accept", "cache-damaged", "--benchmark-columns=min"]
+    Path("file").write_text("\n".join(words))
+    given = {"@file": ["@file"], "addopts": ["-o", f"addopts={' '.join(words)}"]}.get(place, [])
+    monkeypatch.setenv("PYTEST_ADDOPTS", "" if given else " ".join(words))
+
+    if place == "tfverify run":
+        monkeypatch.setenv("PYTEST_ADDOPTS", "--cov=another-plugins ", prepend=" ")
+        run(*ONE_BENCHMARK)
+    elif place == "@file" and pytest.version_tuple < (8, 2):
+        pytest.skip("this pytest reads no @file")
+    else:
+        assert "Name (time in ms)" in str(suite(*ONE_BENCHMARK, *given).stdout)
+
+    assert (report()["policy"]["strict"], report()["policy"]["accept"]) == (True, ["cache-damaged"])

@@ -1,21 +1,44 @@
-"""Runs the suite from anywhere, out of reach of the caller's pytest settings and plugins."""
+"""Runs the suite from anywhere, out of reach of the caller's pytest files and plugins."""
 
 import argparse
 import os
+import shlex
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import pytest
 
-from tfverify.run.arguments import RUN_OUTPUTS, add_options
+from tfverify.cli.main import Parser
+from tfverify.errors import UsageError
+from tfverify.run.arguments import OPTIONS, RUN_OUTPUTS, add_options
+
+
+def _own_options(line: str) -> list[str]:
+    """The others in PYTEST_ADDOPTS may belong to plugins that are not loaded here."""
+    parser = Parser(
+        prog="tfverify run", add_help=False, allow_abbrev=False, fromfile_prefix_chars="@"
+    )
+    for name, option in OPTIONS.items():
+        is_switch = option.get("action") == "store_true"
+        read: dict[str, Any] = (
+            {"action": "append_const", "const": f"--{name}"}
+            if is_switch
+            else {"action": "append", "type": f"--{name}={{}}".format}
+        )
+        parser.add_argument(f"--{name}", dest="words", **read)
+    try:
+        return parser.parse_known_args(shlex.split(line))[0].words or []
+    except (ValueError, UsageError) as error:
+        raise UsageError(f"PYTEST_ADDOPTS: {error}") from None
 
 
 def main(arguments: Sequence[str]) -> int:
     suite = Path(str(resources.files("tfverify.suites.gpu")))
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
-        os.environ.pop(name, None)
+    os.environ.pop("PYTEST_PLUGINS", None)
+    added = _own_options(os.environ.pop("PYTEST_ADDOPTS", ""))
     plugins = (
         "no:cacheprovider",
         "xdist.plugin",
@@ -30,7 +53,7 @@ def main(arguments: Sequence[str]) -> int:
     ]
     if {"-h", "--help"} & set(arguments):
         return _print_help()
-    return int(pytest.main([*own, str(suite), *arguments]))
+    return int(pytest.main([*own, str(suite), *added, *arguments]))
 
 
 def _print_help() -> int:

@@ -63,10 +63,7 @@ class Display:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_terminal_summary(self) -> None:
-        words = (*self._config.invocation_params.args, *self._config.getini("addopts"))
-        if self._config.option.verbose < 1 and not any(
-            str(w).startswith("--benchmark-") for w in words
-        ):
+        if self._config.option.verbose < 1 and not internals.has_benchmark_options(self._config):
             internals.hide_benchmark_table(self._config)
 
     def summarise(self, page: Page) -> None:

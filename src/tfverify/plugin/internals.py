@@ -44,6 +44,13 @@ def prepare_terminal(config: pytest.Config, stream: TextIO, bar: Progress | None
             reporter.showfspath = reporter._show_progress_info = False
 
 
+def has_benchmark_options(config: pytest.Config) -> bool:
+    """Whether any was given, in any place that pytest reads."""
+    defaults = vars(config._parser.parse_known_args([]))
+    names = (name for name in defaults if name.startswith("benchmark_"))
+    return any(str(defaults[name]) != str(getattr(config.option, name)) for name in names)
+
+
 def hide_benchmark_table(config: pytest.Config) -> None:
     _plugin(config, "pytest-benchmark").groups = None
 

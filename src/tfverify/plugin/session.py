@@ -40,7 +40,7 @@ def _settings(config: pytest.Config) -> Settings:
     # A copy, since other plugins may have options of the same names.
     ours = config.pluginmanager.has_plugin("tfverify.plugin.own_command")
     options = argparse.Namespace(**vars(config.option) | dict.fromkeys(() if ours else RUN_OUTPUTS))
-    options.strict = "--strict" in config.invocation_params.args or None
+    options.strict = getattr(options, "strict", None) or None
     options.junitxml = getattr(options, "xmlpath", None)
     apply_settings(options, [*OPTIONS, "junitxml", *(RUN_OUTPUTS if ours else ())], "run")
     options.xmlpath = config.option.xmlpath = options.junitxml and str(options.junitxml)
