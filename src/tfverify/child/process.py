@@ -66,7 +66,7 @@ class ChildHung(ChildDied):
     """The child was killed at its deadline."""
 
 
-def _describe_exit(status: int) -> str:
+def describe_exit(status: int) -> str:
     if status < 0:
         with contextlib.suppress(ValueError):
             return f"was killed by {signal.Signals(-status).name}"
@@ -148,7 +148,7 @@ class Child(Closing):
             log = self.new_log()
             self.close()
             status = self._process.returncode or 0
-            raise ChildDied(f"the process {_describe_exit(status)}", log, status)
+            raise ChildDied(f"the process {describe_exit(status)}", log, status)
         if "error" in reply:
             raise (ChildBug if reply["ours"] else ChildRaised)(**reply["error"], log=self.new_log())
         return reply["result"]

@@ -5,6 +5,7 @@ import pytest
 from tfverify.errors import UsageError
 from tfverify.plugin.selection import asks_for_the_suite
 from tfverify.run.arguments import OPTIONS, add_options
+from tfverify.run.settings_file import read_settings_file
 
 _MARKERS = (
     "layer(name): the layer that a check belongs to",
@@ -27,6 +28,22 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add_options(
         parser.getgroup("tfverify").addoption, *(name for name in OPTIONS if name != "strict")
     )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> int | None:
+    if config.option.help or not asks_for_the_suite(config):
+        return None
+    from tfverify.plugin import internals, supervisor
+
+    try:
+        tests = config.option.tests or read_settings_file(config.option.config)[1].get("tests", [])
+        if not supervisor.is_needed(config, [*config.args, *tests]):
+            return None
+        internals.release_streams(config)
+        return supervisor.supervise(config)
+    except UsageError as error:
+        raise pytest.UsageError(str(error)) from None
 
 
 @pytest.hookimpl(tryfirst=True)  # the settings file may ask for JUnit

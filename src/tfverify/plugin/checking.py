@@ -6,7 +6,6 @@ import msgspec
 import pytest
 
 from tfverify.diagnosis.findings import Finding
-from tfverify.diagnosis.rules.run import CUSTOM_CHECK_FAILED
 from tfverify.diagnosis.topics import COMPUTE_NEEDS, first_error
 from tfverify.fixtures.checks import (
     NOTES,
@@ -17,9 +16,9 @@ from tfverify.fixtures.checks import (
     Notes,
     NotSupported,
 )
-from tfverify.layers import COMPUTE, CUSTOM, Needs
+from tfverify.layers import COMPUTE, Needs
 from tfverify.machine.speeds import CardSpeed
-from tfverify.plugin import selection
+from tfverify.plugin import custom, selection
 from tfverify.render.terminal import finding_lines
 from tfverify.report.format import Check, CheckOutcome, Reason, Series
 from tfverify.run.assembly import Run
@@ -129,20 +128,9 @@ class Checking:
     def _custom_result(
         self, item: pytest.Item, report: pytest.TestReport, error: BaseException | None
     ) -> Result:
-        """For a team's own test, which speaks for itself."""
-        id, findings = selection.check_id(item), []
-        lines = [
-            line.strip()
-            for line in str(error or report.longrepr or "").splitlines()
-            if line.strip()
-        ]
-        if report.failed:
-            if not (lines and isinstance(error, AssertionError | pytest.fail.Exception | None)):
-                lines[:1] = [": ".join([type(error).__name__, *lines[:1]])]
-            findings = [CUSTOM_CHECK_FAILED.finding(f"{id}: {lines[0]}", lines[1:5])]
-        reason: Reason = "not-applicable" if report.skipped else ""
-        check = Check(id, report.outcome, CUSTOM.name, detail="".join(lines[:1]), reason=reason)
-        return Result(check, tuple(findings))
+        accept = self._run.settings.policy.accept
+        check, finding = custom.outcome_of(selection.check_id(item), report, error, accept)
+        return Result(check, (finding,) if finding else ())
 
     def _result(
         self, item: pytest.Item, report: pytest.TestReport, error: BaseException | None

@@ -71,5 +71,6 @@ class Display:
         if self._stream.isatty():
             text = terminal.coloured(text)
         internals.write_lines(self._config, ["", *text.splitlines()])
+        internals.hide_interruption(self._config)
         if self._outputs.printed:
             Output(sys.stdout).write(self._outputs.text(page))

@@ -34,6 +34,12 @@ def write_lines(config: pytest.Config, lines: Sequence[str]) -> None:
             reporter.flush()
 
 
+def release_streams(config: pytest.Config) -> None:
+    """For a child that is to have the real standard input."""
+    if capture := _plugin(config, "capturemanager"):
+        capture.stop_global_capturing()
+
+
 def prepare_terminal(config: pytest.Config, stream: TextIO, bar: Progress | None) -> None:
     if reporter := _plugin(config, "terminalreporter"):
         # Files are then named from the suite, and not by a long way round to site-packages.
@@ -49,6 +55,12 @@ def has_benchmark_options(config: pytest.Config) -> bool:
     defaults = vars(config._parser.parse_known_args([]))
     names = (name for name in defaults if name.startswith("benchmark_"))
     return any(str(defaults[name]) != str(getattr(config.option, name)) for name in names)
+
+
+def hide_interruption(config: pytest.Config) -> None:
+    """pytest would print it once more, below the verdict."""
+    if reporter := _plugin(config, "terminalreporter"):
+        reporter._keyboardinterrupt_memo = None
 
 
 def hide_benchmark_table(config: pytest.Config) -> None:

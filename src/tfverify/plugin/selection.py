@@ -1,53 +1,67 @@
 """Which collected items are checks, what they are called, and in which order they run."""
 
+import functools
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from pathlib import Path
 
 import pytest
 
 from tfverify.benchmarks.specs import Spec
 from tfverify.layers import ACROSS, COMPUTE, CUSTOM, LAYERS, Layer, Needs
+from tfverify.machine.environment import read_if_there
 from tfverify.run.settings import Settings
 from tfverify.worker.process import Target
 
 
-def _is_suite(folder: Path) -> bool:
-    return folder.parts[-2:] == ("suites", "gpu")
+@functools.cache
+def is_suite(folder: Path) -> bool:
+    """A clone's suite need not be the installed one, and a team may have its own suites/gpu."""
+    start = read_if_there(folder / "__init__.py")
+    return start.startswith('"""tfverify\'s checks')
+
+
+def paths_of(arguments: Iterable[object]) -> list[Path]:
+    """Without the names of tests that may follow them."""
+    return [Path(os.path.abspath(str(argument).partition("::")[0])) for argument in arguments]
+
+
+def is_in_the_suite(path: Path) -> bool:
+    return is_suite(path) or is_suite(path.parent)
 
 
 def asks_for_the_suite(config: pytest.Config) -> bool:
-    paths = [
-        (config.invocation_params.dir / arg.partition("::")[0]).resolve() for arg in config.args
-    ]
-    inside = (path / below for path in paths for below in ("", "gpu", "suites/gpu"))
-    return any(_is_suite(path.parent) for path in paths) or any(
-        _is_suite(f) and f.is_dir() for f in inside
+    places = ("..", "", "gpu", "suites/gpu")
+    return any(
+        is_suite((path / place).resolve()) for path in paths_of(config.args) for place in places
     )
 
 
 def is_check(node: pytest.Item) -> bool:
-    return _is_suite(node.path.parent)
+    return is_suite(node.path.parent) and node.get_closest_marker("layer") is not None
 
 
 def subject(file: Path) -> str:
     return file.stem.removeprefix("test_").replace("_", "-")
 
 
+def custom_id(node: pytest.Item | pytest.Collector) -> str:
+    """Of a file or folder of a team's own tests."""
+    path = os.path.relpath(node.path, node.config.invocation_params.dir)
+    return f"{CUSTOM.name}/{Path(path).as_posix()}"
+
+
 def check_id(item: pytest.Item) -> str:
     """The same however tfverify was installed, which a node id is not."""
     if not is_check(item):
-        file = Path(os.path.relpath(item.path, item.config.invocation_params.dir)).as_posix()
-        return f"{CUSTOM.name}/{file}::{item.nodeid.partition('::')[2] or item.name}"
+        return f"{custom_id(item)}::{item.nodeid.partition('::')[2] or item.name}"
     name, bracket, parameters = item.name.removeprefix("test_").partition("[")
     return f"{subject(item.path)}/{name.replace('_', '-')}{bracket}{parameters}"
 
 
 def layer_of(item: pytest.Item) -> Layer:
-    if not is_check(item):
-        return CUSTOM
     marker = item.get_closest_marker("layer")
-    return LAYERS[marker.args[0]] if marker else COMPUTE
+    return LAYERS[marker.args[0]] if marker and is_check(item) else CUSTOM
 
 
 def _parameter(item: pytest.Item, name: str) -> object:

@@ -4,7 +4,7 @@ import argparse
 import json
 import signal
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 
 import pytest
 
@@ -15,7 +15,7 @@ from tfverify.errors import USAGE_EXIT, UsageError
 from tfverify.fixtures.checks import RUN
 from tfverify.judging.verdict import EXIT_STATUS
 from tfverify.layers import SPEED
-from tfverify.plugin import internals, parallel, selection
+from tfverify.plugin import custom, internals, parallel, selection, supervised, supervisor
 from tfverify.plugin.checking import Checking, Result, result_of
 from tfverify.plugin.display import Display
 from tfverify.plugin.junit import finish_junit
@@ -29,6 +29,7 @@ from tfverify.report.storage import to_json, write_report
 from tfverify.run import stored
 from tfverify.run.arguments import OPTIONS, RUN_OUTPUTS
 from tfverify.run.assembly import Run
+from tfverify.run.output_files import Outputs
 from tfverify.run.settings import Settings, read_settings
 from tfverify.run.settings_file import apply_settings, naming_the_file
 
@@ -95,7 +96,10 @@ class Session:
         self._results: dict[str, Result] = {}
         self._other_findings: list[Finding] = []
         self._failure_shown = False
+        self._has_custom = config.pluginmanager.has_plugin(supervised.PLUGIN_NAME)
         self._written: Report | None = None
+        self._custom = custom.CustomCollection(run.settings.policy.accept)
+        config.pluginmanager.register(self._custom)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -105,8 +109,29 @@ class Session:
                 if signal.getsignal(number) == signal.SIG_DFL:
                     signal.signal(number, signal.default_int_handler)
 
-    def pytest_collection_finish(self) -> None:
+    def _leave_report(self, finding: Finding) -> None:
+        settings, whole = self._run.settings, self._report(findings=[finding])
+        junit = {"junitxml": settings.junit} if settings.junit else {}
+        outputs = Outputs({**settings.outputs.files, **junit}, settings.outputs.printed)
+        report = redact(whole) if settings.redact else whole
+        supervisor.leave_report(self._config, report, settings.report, outputs)
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        if self._has_custom and not selection.is_in_the_suite(collector.path):
+            summary = f"The process ended while {selection.custom_id(collector)} was collected."
+            self._leave_report(CUSTOM_CHECK_FAILED.finding(summary))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if self._has_custom and not selection.is_check(item):
+            summary = f"{selection.check_id(item)} ended the process."
+            self._leave_report(CUSTOM_CHECK_FAILED.finding(summary))
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
         run, left_out = self._run, self._chosen.left_out
+        if self._has_custom and not session.testsfailed:
+            self._custom.refuse_empty(self._config.args)
+            self._leave_report(INTERRUPTED.finding())
         if run.settings.policy.recording and left_out:
             raise pytest.UsageError(
                 f"--record-baseline needs a whole run, and this one leaves out {left_out[0]}"
@@ -132,15 +157,22 @@ class Session:
             earlier = self._results.get(result.check.id)
             if not (earlier and earlier.check.outcome == "failed"):
                 self._results[result.check.id] = result
-        elif report.failed and report.nodeid != _VERDICT:
-            self._add(
-                INTERNAL_ERROR, f"{report.nodeid} failed outside the checks.", report.longrepr
+        elif report.failed and report.nodeid != _VERDICT:  # as when an xdist worker has died
+            items = (
+                item for item in self._chosen.selected.values() if item.nodeid == report.nodeid
             )
+            if own := next((item for item in items if not selection.is_check(item)), None):
+                self._add(CUSTOM_CHECK_FAILED, f"{selection.check_id(own)} ended the process.")
+            else:
+                self._add(
+                    INTERNAL_ERROR, f"{report.nodeid} failed outside the checks.", report.longrepr
+                )
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed:
-            kind = INTERNAL_ERROR if "suites/gpu" in report.nodeid else CUSTOM_CHECK_FAILED
-            self._add(kind, f"{report.nodeid or 'A file'} could not be collected.", report.longrepr)
+        # xdist's workers report again what this process has failed to collect.
+        if report.failed and report.nodeid not in self._custom.failed_nodes:
+            summary = f"{report.nodeid or 'A file'} could not be collected."
+            self._add(INTERNAL_ERROR, summary, report.longrepr)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_internalerror(self, excrepr: object) -> None:
@@ -172,24 +204,23 @@ class Session:
             else:
                 yield Check(id, "failed" if regressions else "passed", SPEED.name, detail=detail)
 
-    def _report(self) -> Report:
-        checks = {
+    def _report(self, checks: Iterable[Check] = (), findings: Iterable[Finding] = ()) -> Report:
+        """Of the results so far, and of these."""
+        by_id = {
             id: Check(
                 id, "skipped", selection.layer_of(item).name, detail="not run", reason="not-run"
             )
             for id, item in self._chosen.selected.items()
         }
-        results = self._results.values()
-        checks |= {result.check.id: result.check for result in results}
-        checks |= {check.id: check for check in self._benchmark_compare_fail()}
-        findings = [finding for result in results for finding in result.findings]
-        curves = [curve for result in results for curve in result.curves]
-        limits = [speed for result in results for speed in result.limits]
+        uncollected = (Result(check, (found,)) for check, found in self._custom.outcomes.values())
+        results = [*self._results.values(), *uncollected]
+        by_id |= {check.id: check for check in (*(result.check for result in results), *checks)}
+        met = [finding for result in results for finding in result.findings]
         return self._run.report(
-            list(checks.values()),
-            findings + self._other_findings,
-            curves,
-            limits,
+            list(by_id.values()),
+            [*met, *self._other_findings, *findings],
+            [curve for result in results for curve in result.curves],
+            [speed for result in results for speed in result.limits],
             self._chosen.left_out,
         )
 
@@ -219,7 +250,7 @@ class Session:
         config = self._config
         if session.exitstatus == USAGE_EXIT or _only_lists(config):
             return (yield)
-        settings, whole = self._run.settings, self._report()
+        settings, whole = self._run.settings, self._report(self._benchmark_compare_fail())
         report = self._written = redact(whole) if settings.redact else whole
         page = views.single(report, verbose=config.option.verbose > 0)
         page.notes += filter(None, [settings.note])

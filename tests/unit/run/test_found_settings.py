@@ -68,7 +68,7 @@ def test_the_active_environment_and_one_outside_may_be_checked(monkeypatch):
     ],
 )
 def test_no_output_lies_outside_the_clone(text, command):
-    with pytest.raises(UsageError, match="outside the file's own folder.*--config"):
+    with pytest.raises(UsageError, match=r"outside the file's own folder.*--config"):
         settings(text, command)
     assert settings(text, command, config=Path("tfverify.toml")).from_file
 

@@ -67,10 +67,18 @@ WORKLOAD_UNUSABLE = Kind(
 CUSTOM_CHECK_FAILED = Kind(
     "custom-check-failed",
     Group.RUN,
-    "One of your own tests failed, or could not be collected.",
+    "One of your own tests failed, could not be collected, or ended the process.",
     "Add --tb=short for its traceback.",
     headline="one of your own checks failed",
     acceptable=False,
+)
+CUSTOM_CHECK_SKIPPED = Kind(
+    "custom-check-skipped",
+    Group.RUN,
+    "One of your own tests was skipped, so it verified nothing.",
+    "Give it what it needs, in tfverify's Python. If the skip is meant, add "
+    "--accept custom-check-skipped.",
+    headline="one of your own checks did not run",
 )
 CACHE_DAMAGED = Kind(
     "cache-damaged",
