@@ -13,12 +13,14 @@ class Output:
         self._before_writing = before_writing
         self._stream = stream
         self.error: OSError | None = None
+        # For --redact.
+        self.clean: Callable[[str], str] = str
 
     def write(self, text: str) -> int:
         self._before_writing()
         try:
             self._allow(text)
-            self._stream.write(text)
+            self._stream.write(self.clean(text))
             self._stream.flush()
         except OSError as error:
             self.error = self.error or error

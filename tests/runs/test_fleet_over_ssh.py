@@ -2,6 +2,7 @@
 
 import contextlib
 import getpass
+import hashlib
 import json
 import os
 import shutil
@@ -180,3 +181,17 @@ def test_a_login_script_may_print(hosts, scripted_python):
     hosts("chatty", checked=scripted_python)
     Path("own").write_text(f'#!/bin/sh\nprintf "Welcome!\\n{{no end"\nexec {sys.executable} "$@"\n')
     assert causes(fleet("chatty", "-k", "hello")) == {"chatty": ""}
+
+
+@needs_sshd
+def test_a_redacted_fleet_names_no_host_or_user_and_can_be_rerun(hosts, scripted_python):
+    hosts("kiwi", checked=scripted_python, LD_LIBRARY_PATH="/home/alice/lib")
+    hosts("lime", up=False)
+    Path("tfverify.toml").write_text("redact = true")
+
+    done = fleet("kiwi", "lime", "-k", "hello")
+
+    kept = "".join(f"{file}{file.read_text()}" for file in Path("out").iterdir())
+    assert [name for name in ("kiwi", "lime", "alice") if name in kept + done.out + done.err] == []
+    assert causes(done)[f"host-{hashlib.sha256(b'lime').hexdigest()[:8]}"] == "host-unreachable"
+    assert "on 1 host," in fleet("kiwi", "lime", "-k", "hello", "--rerun").err

@@ -68,7 +68,7 @@ def _pair(options: argparse.Namespace, first: Path, second: Path) -> Page:
     earlier = baselines.renumbered(a, b)
     if options.redact:  # last, since it hides which card is which
         a, b = redact(a, "host-a"), redact(b, "host-b")
-        comparison = replace(comparison, changes=changes(a.machine, b.machine))
+        comparison = replace(comparison, baseline="A", changes=changes(a.machine, b.machine))
     names = side_names([a, b], "AB" if options.redact else (baseline.name, str(second)))
     return pair(a, b, earlier, comparison, of_pair(a, b, comparison), names, options.verbose)
 

@@ -15,17 +15,18 @@ from tfverify.cli.status_line import progress
 from tfverify.errors import UsageError
 from tfverify.files import check_writable, new_name, read_bytes, read_text
 from tfverify.fleet.collect import collect_reports, has_passed
-from tfverify.fleet.hosts import read_hosts, report_name
+from tfverify.fleet.hosts import alias_of, read_hosts, report_name
 from tfverify.fleet.reports import read_nodes
 from tfverify.fleet.ssh import RemoteRequest
 from tfverify.judging.outliers import judge_fleet
 from tfverify.judging.tolerances import parse_tolerances
 from tfverify.render import fleet_views
+from tfverify.report.redaction import local_redactor
 from tfverify.run import arguments
 from tfverify.run.arguments import add_options
 
 # These are about this machine, or mean something else here.
-_NOT_PASSED_ON = ("--report", "--redact", "--deadline", "--config")
+_NOT_PASSED_ON = ("--report", "--deadline", "--config")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -90,7 +91,9 @@ def _folder(options: argparse.Namespace) -> Path:
 
 def main(options: argparse.Namespace) -> int:
     hosts, folder = read_hosts(options.names, options.hosts), _folder(options)
-    files = {host: folder / report_name(host) for host in hosts}
+    files = {
+        host: folder / report_name(alias_of(host) if options.redact else host) for host in hosts
+    }
     given = [
         value.partition("=")[0] for value in options.tolerance or () if value.startswith("own-")
     ]
@@ -111,10 +114,11 @@ def main(options: argparse.Namespace) -> int:
         python=options.remote_python,
         ssh_config=options.ssh_config and str(options.ssh_config),
         deadline_s=options.host_deadline,
+        redacted=options.redact,
     )
     waiting = {host: file for host, file in files.items() if not has_passed(file, request, profile)}
     collect_reports(waiting, request, options.jobs, progress)
     result = judge_fleet(read_nodes(files.values(), folder), tolerances, gated=options.gate)
     page = fleet_views.fleet(result, gated=options.gate, just_run=True)
-    page.headline += f" Reports: {folder}"
+    page.headline += f" Reports: {local_redactor()(str(folder)) if options.redact else folder}"
     return output.show(page, options)

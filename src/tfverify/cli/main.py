@@ -9,11 +9,12 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
-from typing import NoReturn, TextIO, cast
+from typing import NoReturn, cast
 
 from tfverify import __version__
 from tfverify.cli import status_line
 from tfverify.errors import USAGE_EXIT, UsageError
+from tfverify.report.redaction import local_redactor
 from tfverify.run.arguments import OPTIONS, add_options
 from tfverify.run.settings_file import apply_settings, naming_the_file, settings_note
 from tfverify.streams import Output
@@ -68,6 +69,9 @@ def _dispatch(arguments: Sequence[str]) -> int:
     if not shared:
         return int(command.main(options))
     apply_settings(options, shared + ["gpu"] * (name == "fleet"), name)
+    if getattr(options, "redact", False):
+        clean = local_redactor(*vars(options).values())
+        cast(Output, sys.stderr).clean = status_line.stream().clean = clean
     if note := settings_note(options):
         print(note, file=sys.stderr)
     with naming_the_file(options):
@@ -101,7 +105,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
         if mode == "w" and isinstance(stream := getattr(sys, name), io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    bar = status_line.begin(cast(TextIO, Output(sys.stderr)))
+    bar = status_line.begin(Output(sys.stderr))
     out, err = Output(sys.stdout, bar.stop), Output(sys.stderr, bar.stop)
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         status = _status(arguments)

@@ -11,6 +11,7 @@ from tfverify.files import check_outputs
 from tfverify.judging.verdict import EXIT_STATUS
 from tfverify.render.page import Page
 from tfverify.render.terminal import as_text, coloured
+from tfverify.report.redaction import local_redactor
 from tfverify.run.arguments import OUTPUTS, add_options
 from tfverify.run.output_files import Outputs
 from tfverify.run.settings_file import settings_note
@@ -34,8 +35,9 @@ def print_text(text: str) -> None:
 def show(page: Page, options: argparse.Namespace) -> int:
     """Write every output that was asked for, and give the exit status of the page's verdict."""
     outputs = Outputs.of(options)
+    note = local_redactor()(settings_note(options)) if options.redact else settings_note(options)
     # The terminal has been told of the settings already.
-    outputs.write(replace(page, notes=[*page.notes, *filter(None, [settings_note(options)])]))
+    outputs.write(replace(page, notes=[*page.notes, *filter(None, [note])]))
     if outputs.printed:
         print(outputs.text(page), end="")
     else:

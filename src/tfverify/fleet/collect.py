@@ -6,17 +6,25 @@ from pathlib import Path
 from tfverify.child.process import Children
 from tfverify.diagnosis.profile import Profile
 from tfverify.diagnosis.rules.fleet import HOST_NOT_RUN
+from tfverify.fleet.hosts import alias_of
 from tfverify.fleet.reports import read_nodes
 from tfverify.fleet.ssh import RemoteRequest, no_report, visit
 from tfverify.progress import ProgressCallback
 from tfverify.render.wording import counted
+from tfverify.report.format import Report, new_report
+from tfverify.report.redaction import redact
 from tfverify.report.storage import write_report
+
+
+def _as_kept(report: Report, request: RemoteRequest) -> Report:
+    return redact(report, alias_of(report.host)) if request.redacted else report
 
 
 def has_passed(file: Path, request: RemoteRequest, profile: Profile | None) -> bool:
     """An earlier pass says nothing of what its run was not asked to check."""
     report = read_nodes([file])[0].report
-    wanted = ("passed", request.identity, profile)
+    asked = _as_kept(new_report(request.on_gpu, request=request.identity), request).request
+    wanted = ("passed", asked, profile)
     return report is not None and (report.verdict, report.request, report.profile) == wanted
 
 
@@ -27,18 +35,18 @@ def collect_reports(
     for host, file in files.items():
         earlier = read_nodes([file])[0].report
         if earlier is None or earlier.verdict == "passed":
-            write_report(no_report(host, request, HOST_NOT_RUN), file)
+            write_report(_as_kept(no_report(host, request, HOST_NOT_RUN), request), file)
     progress(f"running on {counted(len(files), 'host')}, up to {jobs} at once")
     pool = ThreadPoolExecutor(jobs)
     with Children() as children:
         try:
             visits = {pool.submit(visit, children, host, request): host for host in files}
             for number, done in enumerate(as_completed(visits), 1):
-                host, report = visits.pop(done), done.result()
+                host, report = visits.pop(done), _as_kept(done.result(), request)
                 write_report(report, files[host])
                 causes = ", ".join(found.id for found in report.findings if found.is_error)
                 progress(
-                    f"[{number}/{len(files)}] {host}: {report.verdict} {causes}".rstrip(),
+                    f"[{number}/{len(files)}] {report.host}: {report.verdict} {causes}".rstrip(),
                     number / len(files),
                     keep=True,
                 )

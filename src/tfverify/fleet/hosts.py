@@ -1,5 +1,6 @@
 """Host names, from the command line and from a file."""
 
+import hashlib
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -34,3 +35,8 @@ def read_hosts(names: Iterable[str], file: Path | None) -> list[str]:
 
 def report_name(host: str) -> str:
     return f"{host.replace(':', '%3A')}.json"
+
+
+def alias_of(host: str) -> str:
+    """For --redact. It is the same in every folder, so reruns and roll-outs still find the host."""
+    return f"host-{hashlib.sha256(host.encode()).hexdigest()[:8]}"

@@ -32,6 +32,7 @@ class RemoteRequest:
     python: str
     ssh_config: str | None
     deadline_s: float
+    redacted: bool
 
     @property
     def identity(self) -> tuple[str, ...]:

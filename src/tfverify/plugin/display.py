@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any, TextIO, cast
 
 import pytest
@@ -24,7 +24,10 @@ def _past_the_capture(stream: TextIO) -> TextIO:
 
 
 class Display:
-    def __init__(self, config: pytest.Config, outputs: Outputs) -> None:
+    def __init__(
+        self, config: pytest.Config, outputs: Outputs, clean: Callable[[str], str]
+    ) -> None:
+        self._clean = clean
         self._config = config
         self._outputs = outputs
         self._stream = sys.stderr if outputs.printed else sys.stdout
@@ -36,14 +39,14 @@ class Display:
 
     def __call__(self, message: str, share: float | None = None, *, keep: bool = False) -> None:
         if self._bar:
-            self._bar(terminal.plain(message), share, keep=keep)
+            self._bar(terminal.plain(self._clean(message)), share, keep=keep)
         elif message != self._message:
             internals.write_lines(self._config, [terminal.plain(message)])
         self._message = message
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
-        internals.prepare_terminal(self._config, self._stream, self._bar)
+        internals.prepare_terminal(self._config, self._stream, self._bar, self._clean)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._selected = len(session.items)

@@ -6,7 +6,7 @@ tests/runs/test_inside_pytest.py tries each of these, as `tox run -e lowest` doe
 import contextlib
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TextIO
 
 import pytest
@@ -40,12 +40,15 @@ def release_streams(config: pytest.Config) -> None:
         capture.stop_global_capturing()
 
 
-def prepare_terminal(config: pytest.Config, stream: TextIO, bar: Progress | None) -> None:
+def prepare_terminal(
+    config: pytest.Config, stream: TextIO, bar: Progress | None, clean: Callable[[str], str]
+) -> None:
     if reporter := _plugin(config, "terminalreporter"):
         # Files are then named from the suite, and not by a long way round to site-packages.
         reporter.startpath = config.rootpath
         file = stream if stream is sys.stderr else reporter._tw._file
         reporter._tw._file = Output(file, bar.stop) if bar else Output(file)
+        reporter._tw._file.clean = clean
         if bar:
             reporter.showfspath = reporter._show_progress_info = False
 

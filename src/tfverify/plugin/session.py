@@ -4,7 +4,7 @@ import argparse
 import json
 import signal
 import threading
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 
 import pytest
 
@@ -24,7 +24,7 @@ from tfverify.progress import silent
 from tfverify.render import views, wording
 from tfverify.render.page import Page
 from tfverify.report.format import Check, Report
-from tfverify.report.redaction import REDACTED, redact, redactor
+from tfverify.report.redaction import REDACTED, local_redactor, redact, redacted_json, redactor
 from tfverify.report.storage import to_json, write_report
 from tfverify.run import stored
 from tfverify.run.arguments import OPTIONS, RUN_OUTPUTS
@@ -62,7 +62,8 @@ def start(config: pytest.Config) -> None:
     settings, from_controller = _settings(config), getattr(config, "workerinput", {})
     config.args += [str(path) for path in settings.tests if str(path) not in config.args]
     at_once = from_controller.get("workercount") or len(getattr(option, "tx", ())) or 1
-    display = None if from_controller else Display(config, settings.outputs)
+    clean = local_redactor(settings.python, *config.args) if settings.redact else str
+    display = None if from_controller else Display(config, settings.outputs, clean)
     run = Run.of(settings, display or silent, at_once)
     config.stash[RUN] = run
     config.add_cleanup(run.children.close)
@@ -98,6 +99,7 @@ class Session:
         self._failure_shown = False
         self._has_custom = config.pluginmanager.has_plugin(supervised.PLUGIN_NAME)
         self._written: Report | None = None
+        self._redactor: Callable[[str], str] | None = None
         self._custom = custom.CustomCollection(run.settings.policy.accept)
         config.pluginmanager.register(self._custom)
 
@@ -189,6 +191,9 @@ class Session:
             machine_info["node"] = REDACTED
 
     def pytest_benchmark_update_json(self, output_json: dict[str, object]) -> None:
+        if self._redactor:  # its parameters are objects, whose text holds paths
+            as_text = json.loads(json.dumps(output_json, default=repr))
+            output_json.update(redacted_json(as_text, self._redactor))
         output_json["tfverify"] = json.loads(to_json(self._written))
 
     def _add(self, kind: Kind, summary: str, traceback: object = "") -> None:
@@ -253,7 +258,8 @@ class Session:
         settings, whole = self._run.settings, self._report(self._benchmark_compare_fail())
         report = self._written = redact(whole) if settings.redact else whole
         page = views.single(report, verbose=config.option.verbose > 0)
-        page.notes += filter(None, [settings.note])
+        clean = self._redactor = redactor(whole) if settings.redact else None
+        page.notes += filter(None, [(clean or str)(settings.note)])
         errors = self._keep(report, page)
         if not self._failure_shown and (report.verdict != "passed" or errors):
             internals.report_failure(
@@ -263,7 +269,8 @@ class Session:
         try:
             yield
             if settings.junit and settings.junit.is_file():
-                finish_junit(settings.junit, page, redactor(whole) if settings.redact else None)
+                ours = {i.name for i in self._chosen.selected.values() if selection.is_check(i)}
+                finish_junit(settings.junit, page, clean, ours)
         except UsageError as error:
             errors.append(f"error: {error}")
         except OSError as error:  # from --junitxml or --benchmark-json, on a full disk
@@ -272,5 +279,5 @@ class Session:
             )
         finally:
             session.exitstatus = EXIT_STATUS[report.verdict] or (USAGE_EXIT if errors else 0)
-            page.notes += errors
+            page.notes = list(map(clean or str, [*page.notes, *errors]))
             self._display.summarise(page)

@@ -2,6 +2,8 @@
 
 import contextlib
 import getpass
+import os
+import platform
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from tfverify.layers import CUSTOM
 from tfverify.machine.facts import Machine
 from tfverify.report.format import Check, Report
 
@@ -50,15 +53,27 @@ _HOST = re.compile(
 _LOGIN = re.compile(r"([\w.-]+)@[\w.:-]+: Permission denied")
 
 
+def _changed_id(id: str, change: Callable[[str], str]) -> str:
+    """Only the id of a team's own test holds a path, and parameters that may be anything."""
+    layer, slash, rest = id.partition("/")
+    return f"{layer}/{change(slash + rest).lstrip('/')}" if layer == CUSTOM.name else id
+
+
 def _changed(value: Any, change: Callable[[str], str], private: bool = False) -> Any:
     if isinstance(value, str):
         return change(value) if private and value else value
     if isinstance(value, dict):
         return {key: _changed(item, change, private) for key, item in value.items()}
-    if isinstance(value, tuple | list) and value and isinstance(value[0], str | msgspec.Struct):
+    if isinstance(value, tuple | list) and value and not isinstance(value[0], int | float):
         return tuple(_changed(item, change, private) for item in value)
     if isinstance(value, Check):  # its reason is one of a few fixed words
-        return replace(value, detail=change(value.detail))
+        return replace(value, id=_changed_id(value.id, change), detail=change(value.detail))
+    if isinstance(value, Report):
+        ids = {
+            name: tuple(_changed_id(id, change) for id in getattr(value, name))
+            for name in ("expected", "left_out")
+        }
+        value = replace(value, **ids)
     if isinstance(value, msgspec.Struct):
         fields = msgspec.structs.asdict(value).items()
         return type(value)(**{k: _changed(v, change, k in PRIVATE_FIELDS) for k, v in fields})
@@ -67,7 +82,16 @@ def _changed(value: Any, change: Callable[[str], str], private: bool = False) ->
 
 def redactor(report: Report, alias: str = REDACTED) -> Callable[[str], str]:
     """For any text that comes from the report's machine."""
-    return _redactor(report.host, _texts(report), alias)
+    return _redactor(report.host, [*_texts(report), os.path.abspath(".")], alias)
+
+
+def local_redactor(*paths: object) -> Callable[[str], str]:
+    """For what a command prints before it has a report. `paths` are those that it was given."""
+    return _redactor(platform.node(), [os.path.abspath(str(p)) for p in (".", *paths)], REDACTED)
+
+
+def redacted_json(value: Any, clean: Callable[[str], str]) -> Any:
+    return _changed(value, clean, private=True)
 
 
 def _texts(value: Any) -> list[str]:
@@ -82,8 +106,9 @@ def _redactor(address: str, texts: list[str], alias: str) -> Callable[[str], str
     users += [part for name in users if name.count(" ") < 3 for part in name.split() if part[2:]]
     home = "(?!)"
     with contextlib.suppress(KeyError, OSError, RuntimeError):
-        users.append(getpass.getuser())
+        users.append(Path.home().name)
         home = re.escape(str(Path.home())) if Path.home().parts[1:] else home
+        users.append(getpass.getuser())
     hosts = [host, *map("".join, _HOST.findall(told))]
     hosts += [name.partition(".")[0] for name in hosts]
     names = {name.lower(): "user" for name in users} | {name.lower(): alias for name in hosts}

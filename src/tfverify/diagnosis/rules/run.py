@@ -106,7 +106,7 @@ INTERNAL_ERROR = Kind(
     "internal-error",
     Group.RUN,
     "tfverify itself failed.",
-    "Run again with --tb=long, and report it with the report file.",
+    "Run again with --tb=long --redact, and report it with the report file.",
     headline="tfverify itself failed, which says nothing about this install",
     acceptable=False,
 )
