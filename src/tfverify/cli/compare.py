@@ -19,7 +19,7 @@ from tfverify.fleet.reports import Aliases, read_nodes
 from tfverify.judging import baselines
 from tfverify.judging.baselines import Baseline
 from tfverify.judging.differences import changes
-from tfverify.judging.fleet import latest
+from tfverify.judging.fleet import are_one_machine, latest
 from tfverify.judging.outliers import judge_fleet
 from tfverify.judging.rollouts import judge_roll_out
 from tfverify.judging.tolerances import Tolerances, parse_tolerances
@@ -101,13 +101,12 @@ def _page(options: argparse.Namespace) -> Page:
     folder = Path(os.path.commonpath(paths)) if len({p.anchor for p in paths}) == 1 else None
     nodes = read_nodes([file for path in paths for file in _files(path)], folder, aliases)
     reports = [node.report for node in nodes if node.report]
-    one_machine = len({node.host for node in nodes}) == 1 and len(latest(nodes)[0]) == 1
-    if one_machine and len(reports) == len(nodes) > 1:
+    if are_one_machine(nodes) and len(reports) == len(nodes) > 1:
         if options.gate:
             raise UsageError(
                 "--gate judges one run against one baseline, or a fleet; these are runs of one host"
             )
-        return history(reports)
+        return history(reports, latest(nodes)[0])
     result = judge_fleet(nodes, _tolerances(options, reports), gated=options.gate)
     return fleet_views.fleet(result, gated=options.gate)
 

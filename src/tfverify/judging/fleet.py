@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tfverify.judging.verdict import worst
-from tfverify.report.format import Comparison, Report, Verdict, hardware_key
+from tfverify.layers import SPEED
+from tfverify.report.format import LEVELS, Comparison, Report, Verdict, hardware_key
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class FleetResult:
         return worst(host.verdict for host in self.hosts)
 
 
-def _same_machine(one: Node, other: Node) -> bool:
+def may_be_same_machine(one: Node, other: Node) -> bool:
     """For two of the same name, as machines from one image often are."""
     if one.cards and other.cards:
         return bool(one.cards & other.cards)
@@ -66,9 +67,39 @@ def _same_machine(one: Node, other: Node) -> bool:
     return len({(h.cpu_model, tuple(card.address for card in h.pci_cards)) for h in hosts}) < 2
 
 
+def _checks_as_much(later: Report, earlier: Report) -> bool:
+    levels = [LEVELS.index(r.level) if r.level in LEVELS else -1 for r in (later, earlier)]
+    failed = {c.id for c in earlier.checks if c.outcome == "failed" and c.layer != SPEED.name}
+    tried = {c.id for c in later.checks if c.outcome != "skipped" or c.reason == "accepted"}
+    return (
+        later.device == earlier.device
+        and later.kind in (earlier.kind, "run")
+        and levels[0] >= levels[1]
+        and later.policy.strict >= earlier.policy.strict
+        and set(later.left_out) <= set(earlier.left_out)
+        and set(later.gpus_left_out) <= set(earlier.gpus_left_out)
+        and (later.kind != earlier.kind or failed <= tried)
+    )
+
+
+def _replaces(later: Node, earlier: Node) -> bool:
+    """A report that did not pass gives way only to proof about the very same machine."""
+    if not may_be_same_machine(later, earlier) or earlier.report is None:
+        return False
+    if earlier.report.verdict == "passed":
+        return True
+    # A machine whose GPU has vanished looks like any of its clones.
+    is_identified = bool(later.cards & earlier.cards) or earlier.report.device == "cpu"
+    return bool(is_identified and later.report and _checks_as_much(later.report, earlier.report))
+
+
 def latest(nodes: Iterable[Node]) -> tuple[list[Node], list[Node]]:
-    """Each machine's newest report, and the rest. One that cannot be read may be the newest."""
+    """The reports that count, and those that a newer one replaces.
+
+    One that cannot be read may be the newest.
+    """
     by_name: dict[str, list[Node]] = defaultdict(list)
+    seen: dict[str, list[Node]] = defaultdict(list)
     superseded = []
 
     def age(node: Node) -> tuple[float, bool]:
@@ -76,13 +107,20 @@ def latest(nodes: Iterable[Node]) -> tuple[list[Node], list[Node]]:
         return (-report.moment, report.verdict == "passed") if report else (-math.inf, False)
 
     for node in sorted(nodes, key=age):
-        if any(_same_machine(node, newer) for newer in by_name[node.host]):
+        if any(_replaces(newer, node) for newer in seen[node.host]):
             superseded.append(node)
         else:
             by_name[node.host].append(node)
+        seen[node.host].append(node)
     newest = [
         replace(node, host=f"{name} ({node.file})") if alike[1:] else node
         for name, alike in sorted(by_name.items())
         for node in alike
     ]
     return newest, superseded
+
+
+def are_one_machine(nodes: Sequence[Node]) -> bool:
+    """As far as their reports show."""
+    known = next((node for node in nodes if node.cards), nodes[0])
+    return all(node.host == known.host and may_be_same_machine(node, known) for node in nodes)

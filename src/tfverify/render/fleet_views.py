@@ -126,6 +126,12 @@ def _page(kind: str, result: FleetResult, shows_verdict: bool, note: str) -> Pag
     if older:
         page.tables.append(Table("Passed over for a newer report", _OLDER, older))
         page.headline += f" {wording.counted(len(older), 'older report')} did not count."
+    shared = [h for h in result.hosts if h.node.host.endswith(f" ({h.node.file})")]
+    if standing := [host.node.file for host in shared if host.verdict != "passed"]:
+        page.notes.append(wording.still_counts(standing))
+    used = (node.report.settings.get("config") for node in nodes if node.report)
+    for file, count in Counter(map(str, filter(None, used))).items():
+        page.notes.append(f"The run took settings from {file} on {wording.counted(count, 'host')}.")
     if partial := sum(bool(node.report and node.report.left_out) for node in nodes):
         page.headline += f" Partial runs, which left checks out: {partial} of {size}."
     page.data = {

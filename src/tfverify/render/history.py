@@ -4,20 +4,29 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tfverify.judging.differences import changes
+from tfverify.judging.fleet import Node
+from tfverify.judging.verdict import worst
 from tfverify.render import views, wording
 from tfverify.render.page import Curve, Page, Table
 from tfverify.report.format import FOREIGN, FORMAT, Check, Report, hardware
 from tfverify.stats.interval import step_s
 
 
-def history(reports: Sequence[Report]) -> Page:
+def history(reports: Sequence[Report], counting: Sequence[Node]) -> Page:
+    """`counting` are the reports that no later one replaces."""
     runs = sorted(reports, key=lambda report: report.moment)
     latest = runs[-1]
+    judged = [
+        (node, node.report) for node in counting if node.report and node.report.kind != FOREIGN
+    ]
+    verdict = worst(["passed", *(report.verdict for _, report in judged)])
     page = Page(
         f"tfverify: the history of {latest.host}",
-        None if latest.verdict == "passed" or latest.kind == FOREIGN else latest.verdict,
+        None if verdict == "passed" else verdict,
         f"{len(runs)} runs of {latest.host}; the latest {latest.verdict}.",
     )
+    if standing := [node.file for node, r in judged if r is not latest and r.verdict != "passed"]:
+        page.headline += f" {wording.still_counts(standing)}"
     page.findings = [("latest", f) for f in latest.findings if f.severity != "info"]
     page.records = [views.record_of(run, benchmark) for run in runs for benchmark in run.benchmarks]
     page.cases = [

@@ -170,6 +170,14 @@ def speed_sentence(comparison: Comparison) -> str:
     return f"Too noisy to tell: {named('inconclusive')}."
 
 
+def still_counts(files: Sequence[str]) -> str:
+    more = f" and {len(files) - 1} more" * bool(files[1:])
+    return (
+        f"Still counted, and not passed: {files[0]}{more}. No later report shows the same GPUs "
+        "passing the same checks. Move a report away once its machine is mended."
+    )
+
+
 def against_the_cpu(report: Report) -> Iterator[str]:
     timed = [b for b in report.benchmarks if b.id.startswith("inception-v3")]
     if report.cpu_images_per_s and timed:

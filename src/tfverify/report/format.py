@@ -14,6 +14,7 @@ from tfverify.machine.speeds import CardSpeed
 from tfverify.report.samples import Benchmark, Side
 
 FORMAT = 1
+LEVELS = ("install", "standard", "full")
 STEP, FIRST_CALL, MEMORY = "step", "first-call", "memory"
 Outcome = Literal[
     "within tolerance", "faster", "slower", "inconclusive", "not comparable", "new", "not judged"

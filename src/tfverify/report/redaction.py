@@ -147,6 +147,7 @@ def redact_for_a_fleet(report: Report, alias: str) -> Report:
         report,
         host=alias,
         findings=_changed(findings, clean),
+        settings=_changed({"config": report.settings.get("config")}, clean, private=True),
         checks=tuple(_changed(c, clean) if c.outcome == "failed" else c for c in report.checks),
         benchmarks=tuple(replace(benchmark, gpu_uuid="") for benchmark in report.benchmarks),
         machine=report.machine and replace(machine, host=host),

@@ -11,9 +11,8 @@ from tfverify.diagnosis.profile import Profile, ProfileError, parse_profile, unk
 from tfverify.diagnosis.registry import all_kinds
 from tfverify.errors import UsageError
 from tfverify.files import read_text
+from tfverify.report.format import LEVELS
 from tfverify.worker.process import DEADLINE_S
-
-LEVELS = ("install", "standard", "full")
 
 
 def duration(text: str, least_s: float = 1) -> float:

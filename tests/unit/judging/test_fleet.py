@@ -5,10 +5,14 @@ from pathlib import Path
 
 import measure_fleet
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tests.support import machine, report, saved
 from tfverify.diagnosis.findings import Finding
+from tfverify.judging.fleet import Node, latest
+from tfverify.report.format import Check, Policy
 from tfverify.report.redaction import redact
 
 
@@ -135,3 +139,61 @@ def test_a_folder_does_not_pass_against_its_copy(command):
     shutil.copytree("before", "after")
     done = command("compare", "--gate", "before", "after")
     assert done.status == 11 and "copies of the same run" in done.out
+
+
+BROKEN = (Check("ops/a", "passed"), Check("custom/t.py::test", "failed"))
+MENDED = (Check("ops/a", "passed"), Check("custom/t.py::test", "passed"))
+
+
+@pytest.mark.parametrize("others", [0, 2], ids=["history", "fleet"])
+@pytest.mark.parametrize(
+    ("earlier", "later", "status"),
+    [
+        ({}, {}, 0),
+        ({"kind": "doctor", "level": ""}, {}, 0),
+        ({"machine": machine(count=0)}, {}, 1),
+        ({}, {"kind": "doctor"}, 1),
+        ({}, {"device": "cpu"}, 1),
+        ({}, {"level": "install"}, 1),
+        ({}, {"left_out": ("mnist/*",)}, 1),
+        ({}, {"gpus_left_out": (1,)}, 1),
+        ({}, {"checks": MENDED[:1]}, 1),
+        ({"policy": Policy(strict=True)}, {}, 1),
+    ],
+)
+def test_a_failure_gives_way_only_to_proof_about_the_same_machine(
+    command, earlier, later, status, others
+):
+    write("all", [1] * others)
+    saved("all/first.json", report(verdict="failed", checks=BROKEN, **earlier))
+    saved("all/second.json", report(**{"checks": MENDED, **later}))
+
+    done = command("compare", "all")
+
+    assert (done.status, "not passed: first.json" in done.out) == (status, bool(status))
+    Path("all/first.json").rename("first.json")
+    assert command("compare", "all").status == 0
+
+
+runs = st.tuples(
+    st.integers(0, 3), st.booleans(), st.booleans(), st.sampled_from(["run", "doctor"])
+)
+
+
+@settings(max_examples=300)
+@given(st.lists(runs, min_size=1, max_size=7), st.randoms())
+def test_among_clones_of_one_name_no_machine_that_last_failed_is_hidden(history, rng):
+    nodes, last_runs = [], {}
+    for number, (clone, passes, lists_its_gpu, kind) in enumerate(history):
+        made = report(verdict="passed" if passes else "failed", kind=kind, benchmarks=())
+        cards = frozenset([f"GPU-{clone}"] * (passes or lists_its_gpu))
+        nodes.append(Node("ubuntu", made, file=str(number), cards=cards))
+        if kind == "run":
+            last_runs[clone] = nodes[-1]
+
+    counted, replaced = latest(rng.sample(nodes, len(nodes)))
+
+    assert sorted(node.file for node in counted + replaced) == [node.file for node in nodes]
+    failed = {node.file for node in last_runs.values() if node.report.verdict == "failed"}
+    assert failed <= {node.file for node in counted}
+    assert [node.file for node in counted] == [node.file for node in latest(nodes)[0]]
