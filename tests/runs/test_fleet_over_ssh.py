@@ -191,7 +191,7 @@ def test_a_redacted_fleet_names_no_host_or_user_and_can_be_rerun(hosts, scripted
 
     done = fleet("kiwi", "lime", "-k", "hello")
 
-    kept = "".join(f"{file}{file.read_text()}" for file in Path("out").iterdir())
+    kept = "".join(f"{file}{file.read_text()}" for file in Path("out").glob("*.json"))
     assert [name for name in ("kiwi", "lime", "alice") if name in kept + done.out + done.err] == []
     assert causes(done)[f"host-{hashlib.sha256(b'lime').hexdigest()[:8]}"] == "host-unreachable"
     assert "on 1 host," in fleet("kiwi", "lime", "-k", "hello", "--rerun").err

@@ -1,11 +1,13 @@
 """Which hosts are still to run, and a report from each."""
 
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from tfverify.child.process import Children
 from tfverify.diagnosis.profile import Profile
 from tfverify.diagnosis.rules.fleet import HOST_NOT_RUN
+from tfverify.files import new_name, read_bytes, write_atomically
 from tfverify.fleet.hosts import alias_of
 from tfverify.fleet.reports import read_nodes
 from tfverify.fleet.ssh import RemoteRequest, no_report, visit
@@ -13,7 +15,7 @@ from tfverify.progress import ProgressCallback
 from tfverify.render.wording import counted
 from tfverify.report.format import Report, new_report
 from tfverify.report.redaction import redact
-from tfverify.report.storage import write_report
+from tfverify.report.storage import LIMIT_MIB, write_report
 
 
 def _as_kept(report: Report, request: RemoteRequest) -> Report:
@@ -28,14 +30,22 @@ def has_passed(file: Path, request: RemoteRequest, profile: Profile | None) -> b
     return report is not None and (report.verdict, report.request, report.profile) == wanted
 
 
+def _keep_copies(files: Iterable[Path], progress: ProgressCallback) -> None:
+    """In a hidden folder, which `compare` passes over unless it is given that very folder."""
+    if present := [file for file in files if file.exists()]:
+        folder = present[0].parent / ".replaced" / new_name("{when}").name
+        for file in present:
+            write_atomically(folder / file.name, read_bytes(file, LIMIT_MIB))
+        progress(f"kept {counted(len(present), 'earlier report')} in {folder}", keep=True)
+
+
 def collect_reports(
     files: dict[str, Path], request: RemoteRequest, jobs: int, progress: ProgressCallback
 ) -> None:
+    _keep_copies(files.values(), progress)
     # Until a host has answered it has a failed report, so that it can never be overlooked.
     for host, file in files.items():
-        earlier = read_nodes([file])[0].report
-        if earlier is None or earlier.verdict == "passed":
-            write_report(_as_kept(no_report(host, request, HOST_NOT_RUN), request), file)
+        write_report(_as_kept(no_report(host, request, HOST_NOT_RUN), request), file)
     progress(f"running on {counted(len(files), 'host')}, up to {jobs} at once")
     pool = ThreadPoolExecutor(jobs)
     with Children() as children:

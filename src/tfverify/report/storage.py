@@ -108,7 +108,10 @@ def read_report(path: Path) -> Report:
 
 
 def report_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.rglob("*.json") if not path.name.startswith("."))
+    """Without hidden files, or those in hidden folders."""
+    depth = len(folder.parts)
+    found = folder.rglob("*.json")
+    return sorted(path for path in found if not any(part[0] == "." for part in path.parts[depth:]))
 
 
 def to_json(value: Any) -> str:
