@@ -64,8 +64,9 @@ def _layer_check(layer: Layer, report: Report, findings: list[Finding]) -> Check
 def _diagnosed(report: Report, profile: Profile | None, options: argparse.Namespace) -> Report:
     assert report.machine
     policy = Policy(strict=options.strict, accept=tuple(options.accept or ()))
-    findings = diagnose(report.machine, profile, report.device == "gpu", policy.accept)
-    findings = [finding for finding in findings if finding.gpu not in report.gpus_left_out]
+    findings = diagnose(
+        report.machine, profile, report.device == "gpu", policy.accept, report.gpus_left_out
+    )
     # What went wrong while checks ran cannot be derived from the facts again.
     met = (found for found in report.findings if found.severity == "error" and not found.topics)
     findings += (replace(found, accepted=False).accepted_if_in(policy.accept) for found in met)

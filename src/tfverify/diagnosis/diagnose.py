@@ -1,6 +1,6 @@
 """Runs the rules, lets real ops overrule predictions, and says which topics a fault blocks."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
@@ -29,24 +29,30 @@ def diagnose(
     profile: Profile | None = None,
     wants_gpu: bool = True,
     accept: Sequence[str] = (),
+    left_out: Collection[int] = (),
 ) -> list[Finding]:
+    """A card's fault hides findings about that card alone. Cards `left_out` get no findings."""
     findings: list[Finding] = []
+    chosen: list[int | None] = [gpu.index for gpu in machine.gpus if gpu.index not in left_out]
     for rule in all_rules():
-        if not (wants_gpu or rule.on_cpu) or first_error(findings, rule.needs):
+        stopped = [gpu for gpu in chosen or [None] if first_error(findings, rule.needs, gpu)]
+        if not (wants_gpu or rule.on_cpu) or stopped == (chosen or [None]):
             continue
         arguments = machine, Context(profile or Profile(), wants_gpu, tuple(findings))
         for finding in rule.function(*arguments[: rule.function.__code__.co_argcount]):
-            tried = _after_trial(machine, replace(finding, topics=finding.topics or rule.topics))
-            findings.append(tried.accepted_if_in(accept))
+            if finding.gpu not in (*left_out, *stopped):
+                tried = _after_trial(
+                    machine, replace(finding, topics=finding.topics or rule.topics)
+                )
+                findings.append(tried.accepted_if_in(accept))
     return planned(machine, findings)
 
 
 def blocker(findings: Sequence[Finding], topic: Topic, gpu: int | None = None) -> Finding | None:
     """The error elsewhere for which nothing is known about this topic."""
     rules = [rule for rule in all_rules() if topic in rule.topics]
-    # A rule runs for all GPUs or for none.
     return (
-        first_error(findings, [need for rule in rules for need in rule.needs])
+        first_error(findings, [need for rule in rules for need in rule.needs], gpu)
         or next((f for f in findings if f.is_error and f.concerns(gpu) and topic in f.blocks), None)
         or first_error(findings, [need for rule in rules for need in rule.assumes], gpu)
     )

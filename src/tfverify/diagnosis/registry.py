@@ -46,7 +46,7 @@ _RULES: list[Rule] = []
 def rule(
     *topics: Topic, needs: Sequence[Topic] = (), assumes: Sequence[Topic] = (), on_cpu: bool = False
 ) -> Callable[[_F], _F]:
-    """An error in a topic that a rule `needs` keeps it from running.
+    """An error in a topic that a rule `needs` keeps it from judging the cards concerned.
 
     After one in a topic that it `assumes`, it may still find a fault, but its silence proves
     nothing. Either way, its check is blocked.

@@ -118,8 +118,10 @@ class Inspection:
     def adopt(self, machine: Machine) -> None:
         """Take the whole facts, which another process may have gathered."""
         self._machine = machine
-        findings = diagnose(machine, self._profile, self.wants_gpu, self._accept)
-        self._findings = tuple(found for found in findings if found.gpu not in self.gpus_left_out)
+        findings = diagnose(
+            machine, self._profile, self.wants_gpu, self._accept, self.gpus_left_out
+        )
+        self._findings = tuple(findings)
 
     def gpu(self, target: Target) -> Gpu | None:
         gpus = self._machine.gpus

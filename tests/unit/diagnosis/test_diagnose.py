@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from tests import machines
 from tfverify.diagnosis.diagnose import diagnose
 from tfverify.machine.facts import (
     Build,
@@ -273,3 +274,27 @@ def test_protobuf_in_pure_python_reads_old_generated_code():
     host = Host(system="Linux", variables={"PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION": "python"})
 
     assert verdicts(tensorflow_2_8_with_a_new_protobuf("pip"), host=host) == []
+
+
+@pytest.mark.parametrize(
+    ("listed", "left_out", "expected"),
+    [
+        ("B", (1,), [("gpu-not-listed", 0)]),
+        ("B", (), [("gpu-busy", 1), ("gpu-not-listed", 0)]),
+        ("", (1,), [("gpu-not-listed", None)]),
+        ("A", (), [("gpu-busy", 1)]),
+        ("A", (1,), []),
+    ],
+)
+def test_another_cards_fault_hides_nothing(listed, left_out, expected):
+    gpus = Gpu(0, "A", capability="8.6"), Gpu(1, "B", capability="8.0", compute_mode="prohibited")
+    seen = tuple(ListedGpu(gpu.name, gpu.capability) for gpu in gpus if gpu.name in listed)
+    machine = replace(
+        machines.HEALTHY,
+        driver=replace(machines.HEALTHY.driver, gpus=gpus),
+        runtime=replace(machines.HEALTHY.runtime, gpus=seen),
+    )
+
+    found = diagnose(machine, left_out=left_out)
+
+    assert [(each.id, each.gpu) for each in found if each.is_error] == expected

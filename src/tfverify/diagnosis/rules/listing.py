@@ -121,13 +121,22 @@ def lists_the_drivers_gpus(machine: Machine) -> Iterator[Finding]:
                 commands=[Commands(machine).set("TF_MIN_GPU_MULTIPROCESSOR_COUNT", count)],
             )
         else:
-            absent.append(f"not listed: {gpu.label}")
+            absent.append(gpu)
     extra = [f"listed by TensorFlow alone: {gpu.name}" for gpu in unknown]
-    if absent or extra:
+    seen = (*extra, runtime.listing_error, *telling_lines(runtime.log))
+    # Where every card is absent, that is one fault of the machine's.
+    groups = [absent] if len(absent) == len(machine.gpus) else [[gpu] for gpu in absent]
+    for gpus in filter(None, groups):
         yield GPU_NOT_LISTED.finding(
             "TensorFlow does not list the same GPUs as the driver. The cause is unknown.",
-            (*absent, *extra, runtime.listing_error, *telling_lines(runtime.log)),
-            severity="error" if absent else "warning",
+            (*(f"not listed: {gpu.label}" for gpu in gpus), *seen),
+            gpu=None if len(gpus) == len(machine.gpus) else gpus[0].index,
+        )
+    if extra and not absent:
+        yield GPU_NOT_LISTED.finding(
+            "TensorFlow lists more GPUs than the driver. The cause is unknown.",
+            seen,
+            severity="warning",
         )
 
 
