@@ -6,8 +6,10 @@ from statistics import median
 
 from tfverify.diagnosis.kinds import Group
 from tfverify.diagnosis.registry import all_kinds
+from tfverify.diagnosis.rules.listing import GPU_IGNORED
 from tfverify.diagnosis.rules.run import INTERRUPTED
 from tfverify.layers import COMPUTE, WORKLOADS
+from tfverify.machine.facts import Machine
 from tfverify.report.format import (
     FOREIGN,
     MEMORY,
@@ -198,6 +200,9 @@ def caveats(report: Report) -> Iterator[str]:
             "Speed was not compared: there is no baseline for this hardware. "
             "--record-baseline keeps one."
         )
+    profile = report.profile
+    if report.kind == "doctor" and profile and (profile.floors or profile.link_width):
+        yield "Not checked: the profile's floors and link width, which `tfverify run` measures."
     if subjects := dict.fromkeys(id.partition("/")[0] for id in report.left_out):
         text = f"Left out: {len(report.left_out)} checks or files, in {', '.join(subjects)}."
         yield textwrap.shorten(text, 100, placeholder=" ...")
@@ -232,6 +237,22 @@ def _why_not_passed(report: Report) -> str:
     return "the run left checks out." if report.left_out else "no baseline was compared."
 
 
+def _gpus_checked(report: Report) -> str:
+    machine = report.machine or Machine()
+    ignored = [f.gpu for f in report.findings if f.id == GPU_IGNORED.id and f.gpu is not None]
+    checked = [g.index for g in machine.gpus if g.index not in (*ignored, *report.gpus_left_out)]
+    # NVML lists every card and MIG slice, whatever CUDA shows.
+    unseen = sum(card.mig_slices or 1 for card in machine.cards) - len(machine.gpus)
+    unchecked = [
+        *[f"GPU {', '.join(map(str, report.gpus_left_out))}"] * bool(report.gpus_left_out),
+        *(f"GPU {index}, which TensorFlow ignores" for index in ignored),
+        *[f"{counted(unseen, 'GPU')} that CUDA does not show"] * (unseen > 0),
+    ]
+    if not unchecked:
+        return "every GPU." if checked[1:] else "the GPU."
+    return f"GPU {', '.join(map(str, checked))}. Not checked: {'; '.join(unchecked)}."
+
+
 def headline(report: Report) -> str:
     """The verdict, and what it rests on."""
     if report.kind == FOREIGN:
@@ -252,8 +273,4 @@ def headline(report: Report) -> str:
         return f"PASSED: {what}. The rest were left out."
     if report.device == "cpu":
         return "PASSED: verified the CPU only; no GPU was verified."
-    if report.gpus_left_out:
-        others = ", ".join(map(str, report.gpus_left_out))
-        return f"PASSED: TensorFlow works on the chosen GPUs. Not checked: GPU {others}."
-    several = report.machine and report.machine.gpus[1:]
-    return f"PASSED: TensorFlow works on {'every' if several else 'the'} GPU."
+    return f"PASSED: TensorFlow works on {_gpus_checked(report)}"
