@@ -96,3 +96,18 @@ def test_a_profile_holds_the_libraries_versions(run):
     Path("p.toml").write_text('[libraries]\ncudnn = ">=99"')
     done = run("--expect=p.toml", "-k", "profile")
     assert done.status == 1 and "cudnn is" in finding(done.report, "unexpected-version")["summary"]
+
+
+@pytest.mark.parametrize(
+    ("faults", "status"),
+    [("ops.fft=oom,timing.start=oom", 0), ("placement.use=oom", 1)],
+    ids=["some checks", "every check"],
+)
+def test_checks_that_run_out_of_accepted_memory_are_left_out(run, script, faults, status):
+    script(faults=faults)
+
+    done = run("--accept=out-of-memory")
+
+    assert (done.status, ids(done.report)[1:]) == (status, ["nothing-verified"] * status), done.out
+    assert finding(done.report, "out-of-memory")["accepted"]
+    assert "ops/cufft-transforms[cpu]" in done.report["left_out"]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tfverify.diagnosis.findings import Finding
 from tfverify.diagnosis.rules.run import INTERRUPTED, NOTHING_VERIFIED
 from tfverify.judging.comparison import verdict_of
-from tfverify.layers import SPEED
+from tfverify.layers import COMPUTE, SPEED
 from tfverify.report.format import Check, Comparison, Policy, Report, Verdict
 
 EXIT_STATUS: dict[Verdict, int] = {"passed": 0, "failed": 1, "slower": 10, "inconclusive": 11}
@@ -48,6 +48,16 @@ def _of_comparison(comparison: Comparison | None, policy: Policy) -> Verdict:
     return speed if enforces(policy, speed) else "passed"
 
 
+def _verified_something(checks: Sequence[Check]) -> bool:
+    """A device on which all of the chosen compute checks were skipped has shown nothing."""
+    computing = [check for check in checks if check.layer == COMPUTE.name]
+    skipped = {check.gpu for check in computing if check.reason == "left-out"}
+    shown = {check.gpu for check in computing if check.outcome == "passed"}
+    return skipped <= shown and any(
+        c.outcome == "passed" or c.reason == "undecided" for c in checks
+    )
+
+
 def decide(
     expected: Collection[str],
     checks: Sequence[Check],
@@ -65,7 +75,7 @@ def decide(
         if missing := sorted(unrun | set(expected).difference([check.id for check in checks])):
             evidence = f"{len(missing)} of the selected checks did not run, such as {missing[0]}"
             return Decision("failed", INTERRUPTED.finding(evidence=[evidence]))
-        if not any(check.outcome == "passed" or check.reason == "undecided" for check in checks):
+        if not _verified_something(checks):
             return Decision("failed", NOTHING_VERIFIED.finding())
     return Decision(worst([*verdicts, _of_comparison(comparison, policy)]))
 

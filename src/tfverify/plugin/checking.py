@@ -44,6 +44,11 @@ def result_of(report: pytest.TestReport) -> Result | None:
     return msgspec.convert(data, Result) if data else None
 
 
+def _skip(item: pytest.Item, report: pytest.TestReport, why: BaseException) -> BaseException:
+    report.outcome, report.longrepr = "skipped", (str(item.path), 0, str(why))
+    return why
+
+
 class Checking:
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -117,12 +122,9 @@ class Checking:
         cause = next((found for found in known if found.accepted), None)
         reads_facts = selection.layer_of(item).needs == Needs.FACTS
         if isinstance(error, Faulty) and errors and all(found.accepted for found in errors):
-            error = Accepted(f"accepted: {errors[0].id}")
-        elif type(error) is AssertionError and cause and reads_facts:
-            error = Blocked(f"{cause.id}, even though it is accepted", cause)
-        else:
-            return error
-        report.outcome, report.longrepr = "skipped", (str(item.path), 0, str(error))
+            return _skip(item, report, Accepted(f"accepted: {errors[0].id}"))
+        if type(error) is AssertionError and cause and reads_facts:
+            return _skip(item, report, Blocked(f"{cause.id}, even though it is accepted", cause))
         return error
 
     def _custom_result(
@@ -132,15 +134,28 @@ class Checking:
         check, finding = custom.outcome_of(selection.check_id(item), report, error, accept)
         return Result(check, (finding,) if finding else ())
 
+    def _finding_for(self, item: pytest.Item, error: BaseException | None) -> Finding | None:
+        if error is None or isinstance(error, Faulty):
+            return None
+        devices = item.stash.get(NOTES, Notes()).devices
+        place = devices or selection.target_of(item) or self._run.inspection.targets[0]
+        return finding_for(error, selection.check_id(item), place)
+
     def _result(
         self, item: pytest.Item, report: pytest.TestReport, error: BaseException | None
     ) -> Result:
         id, target = selection.check_id(item), selection.target_of(item)
         notes = item.stash.get(NOTES, Notes())
-        findings = [
-            found.accepted_if_in(self._run.settings.policy.accept) for found in notes.findings
-        ]
-        error, detail = self._after_acceptance(item, report, error, findings), notes.detail
+        findings, detail = list(notes.findings), notes.detail
+        raised = self._finding_for(item, error) if report.failed else None
+        accept = self._run.settings.policy.accept
+        findings = [found.accepted_if_in(accept) for found in findings]
+        # A check that could not do its work for an accepted cause has shown nothing.
+        cause = error.cause if isinstance(error, Blocked) else raised
+        if cause and not cause.topics and cause.id in accept:
+            findings.append(cause.accepted_if_in(accept))
+            error = _skip(item, report, pytest.skip.Exception(f"accepted: {cause.id}"))
+        error = self._after_acceptance(item, report, error, findings)
         outcome: CheckOutcome = report.outcome
         if isinstance(error, Blocked):
             outcome, detail = "blocked", str(error)
@@ -149,10 +164,9 @@ class Checking:
             detail = str(error or "skipped")
         elif isinstance(error, Faulty):
             detail = str(error)
-        elif error:
-            place = notes.devices or target or self._run.inspection.targets[0]
-            findings.append(finding_for(error, id, place))
-            detail = findings[-1].evidence[0].removeprefix(f"{id}: ")
+        elif raised:
+            findings.append(raised)
+            detail = raised.evidence[0].removeprefix(f"{id}: ")
         if report.failed and item.config.option.tbstyle == "no":
             lines = [
                 line for finding in findings if finding.is_error for line in finding_lines(finding)

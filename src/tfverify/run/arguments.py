@@ -52,7 +52,9 @@ def finding_id(text: str) -> str:
     if text not in kinds:
         raise argparse.ArgumentTypeError(str(unknown_name("finding", text, list(kinds))))
     if not kinds[text].acceptable:
-        raise argparse.ArgumentTypeError(f"{text} cannot be accepted: nothing would be verified")
+        raise argparse.ArgumentTypeError(
+            f"{text} cannot be accepted: with it, a run has verified nothing"
+        )
     return text
 
 

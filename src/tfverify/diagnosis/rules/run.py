@@ -97,7 +97,7 @@ INTERRUPTED = Kind(
 NOTHING_VERIFIED = Kind(
     "nothing-verified",
     Group.RUN,
-    "No check was run.",
+    "No check was run, or none that computes on one of the devices.",
     "Select more checks, or leave -k out.",
     headline="nothing was verified",
     acceptable=False,
@@ -116,10 +116,12 @@ NCCL_FAILED = Kind(
     Group.RUN,
     "A log shows that NCCL, which joins GPUs, failed.",
     "In Docker, add --shm-size=1g or --ipc=host. NCCL_DEBUG=WARN gives the cause.",
+    acceptable=False,
 )
 CUDA_AFTER_FORK = Kind(
     "cuda-after-fork",
     Group.RUN,
     "A log shows CUDA used in a process that was forked after CUDA had started.",
     "Start processes with the spawn method, or import TensorFlow only inside them.",
+    acceptable=False,
 )
