@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -114,3 +115,34 @@ BROKEN = (
 
 def test_the_standard_input_is_read():
     assert "likely library-missing" in support.tfverify("explain", input=BROKEN).out
+
+
+@pytest.mark.parametrize("spoil", ["rmdir ../here", "chmod 0 ."])
+def test_a_run_works_from_a_folder_that_cannot_be_used(run_options, spoil):
+    # Without these two capabilities, root is held to the permissions too.
+    user = "setpriv --bounding-set=-dac_override,-dac_read_search" * (os.geteuid() == 0)
+    words = shlex.join([*run_options, "-k", "hello", f"--report={os.path.abspath('report.json')}"])
+
+    done = shell(f"mkdir here; cd here; {spoil}; {user} tfverify run {words}")
+
+    assert (done.status, done.report["verdict"]) == (0, "passed"), done.err
+    assert "The current folder cannot be used" in done.err
+
+
+@pytest.mark.parametrize("plain_pytest", [False, True])
+def test_junit_is_written_in_an_ascii_locale(scripted_python, monkeypatch, script, plain_pytest):
+    Path("größe").mkdir()
+    Path("größe/python").symlink_to(scripted_python)
+    Path("größe/test_a.py").write_text("def test_a(): assert not __file__, 'größe'", "utf-8")
+    Path("größe/p.toml").write_text('[gpu]\nname = "größe"', "utf-8")
+    script(ran_on="größe")
+    for name, value in (("LC_ALL", "C"), ("PYTHONUTF8", "0"), ("PYTHONCOERCECLOCALE", "0")):
+        monkeypatch.setenv(name, value)
+    start = ["pytest", support.ROOT / "suites/gpu"] if plain_pytest else ["tfverify", "run"]
+    own = ["--python=größe/python", "--tests=größe", "--expect=größe/p.toml", "--junitxml=größe/x"]
+    words = [sys.executable, "-m", *start, *own, "--device=cpu", "--level=install"]
+
+    done = subprocess.run([*words, "-pno:cacheprovider"], capture_output=True)
+
+    assert (done.returncode, done.stderr) == (1, b"")
+    assert len(ElementTree.parse("größe/x").findall(".//failure")) >= 3

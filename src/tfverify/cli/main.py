@@ -1,12 +1,14 @@
 """Finds the subcommand and turns errors into exit statuses."""
 
 import argparse
+import atexit
 import contextlib
 import importlib
 import io
 import os
 import signal
 import sys
+import tempfile
 import traceback
 from collections.abc import Sequence
 from typing import NoReturn, cast
@@ -40,6 +42,24 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message} (see `{self.prog} --help`)")
 
 
+def _leave_an_unusable_folder() -> None:
+    """As after `sudo -u`, or when it has been deleted. pytest and Python both need it."""
+    try:
+        os.path.samefile(os.curdir, os.getcwd())
+    except OSError as error:
+        os.chdir(tempfile.mkdtemp(prefix="tfverify-"))
+        atexit.register(_remove_if_empty, os.getcwd())
+        print(
+            f"The current folder cannot be used ({error.strerror}), so paths are from {os.getcwd()}.",
+            file=sys.stderr,
+        )
+
+
+def _remove_if_empty(folder: str) -> None:
+    with contextlib.suppress(OSError):
+        os.rmdir(folder)
+
+
 def _dispatch(arguments: Sequence[str]) -> int:
     arguments = arguments or ["--help"]
     if arguments[0] not in _COMMANDS:
@@ -53,6 +73,7 @@ def _dispatch(arguments: Sequence[str]) -> int:
         parser.parse_args(arguments)
         parser.error("the command must come first")
     name, *rest = arguments
+    _leave_an_unusable_folder()
     # Only the command in use is imported, which keeps `doctor --fast` fast.
     command = importlib.import_module(f"tfverify.cli.{name}")
     if name == "run":

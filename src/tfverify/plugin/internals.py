@@ -4,12 +4,15 @@ tests/runs/test_inside_pytest.py tries each of these, as `tox run -e lowest` doe
 """
 
 import contextlib
+import copy
+import functools
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TextIO
 
 import pytest
+from _pytest.junitxml import xml_key
 
 from tfverify.progress import Progress
 from tfverify.streams import Output
@@ -68,6 +71,16 @@ def hide_interruption(config: pytest.Config) -> None:
 
 def hide_benchmark_table(config: pytest.Config) -> None:
     _plugin(config, "pytest-benchmark").groups = None
+
+
+def clean_junit_cases(config: pytest.Config, clean: Callable[[str], str]) -> None:
+    """pytest cannot write a name that the locale has failed to decode."""
+    junit = config.stash.get(xml_key, None)
+    for case in junit.node_reporters_ordered if junit else ():
+        element = case.to_xml()
+        for inner in element.iter():
+            inner.attrib = {key: clean(value) for key, value in inner.attrib.items()}
+        case.__dict__["to_xml"] = functools.partial(copy.copy, element)
 
 
 def keep_benchmarks_on(config: pytest.Config) -> None:

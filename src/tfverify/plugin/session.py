@@ -266,6 +266,7 @@ class Session:
                 config, _VERDICT, "\n".join(errors) or wording.headline(report)
             )
         session.exitstatus = EXIT_STATUS[report.verdict]
+        internals.clean_junit_cases(config, lambda text: text.encode(errors="replace").decode())
         try:
             yield
             if settings.junit and settings.junit.is_file():
