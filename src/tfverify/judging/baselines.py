@@ -187,9 +187,16 @@ def compare(
         judgements = list(device_bound_only(judgements, earlier, run.benchmarks))
         if not any(j.metric == STEP and j.outcome not in UNJUDGED for j in judgements):
             reason = reason or "no benchmark is device-bound, so --match gpu can judge none"
+    is_older = 0 < run.moment < before.moment
     verdict = "inconclusive" if reason else verdict_of(judgements)
     if not reason and (changed := changed_outputs(earlier, run.benchmarks)):
         verdict, reason = "failed", changed
+    elif gated and is_older and verdict == "passed" and "faster" in {j.outcome for j in judgements}:
+        # In the right order, that would be a slowdown.
+        verdict, reason = (
+            "inconclusive",
+            "the run is older than its baseline, and faster; swap the two",
+        )
     elif run.left_out and verdict == "passed":
         verdict, reason = "inconclusive", "the run left checks out"
     return Comparison(
@@ -199,5 +206,5 @@ def compare(
         reason=reason or ("" if judgements else "there is no benchmark to compare"),
         judgements=tuple(judgements),
         changes=changes(before.machine, run.machine),
-        baseline_is_newer=0 < run.moment < before.moment,
+        baseline_is_newer=is_older,
     )

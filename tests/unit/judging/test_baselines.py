@@ -115,3 +115,14 @@ def test_so_is_only_a_version_that_is_newer_than_the_baselines_release(gate, rel
     second = replace(run.benchmarks[1], workload_version=2, since="0.2")
 
     assert gate(before, replace(run, benchmarks=(run.benchmarks[0], second))).status == status
+
+
+def test_a_slowdown_does_not_pass_when_the_sides_are_swapped(gate):
+    before, after = report(), report(1.3, 1)
+
+    swapped = gate(after, before)
+
+    assert (swapped.status, gate(before, after).status) == (
+        11,
+        10,
+    ) and "swap the two" in swapped.out
