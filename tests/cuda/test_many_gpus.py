@@ -228,3 +228,20 @@ def test_a_baseline_of_release_0_1_still_judges_the_full_level(run, software_gpu
     second = [b["id"] for b in recorded["benchmarks"] if b["workload_version"] == 2]
     assert sorted(id.split("-")[0] for id in second) == ["depthwise"] * 3 + ["resnet"] * 3
     assert "32 times as fast on GPU 0 as on this machine's CPU" in first.out
+
+
+def test_a_gate_times_as_many_cards_at_once_as_its_baseline_did(run, software_gpu):
+    software_gpu(H100, H100)
+    assert run("--record-baseline", "-n", "2").status == 0
+
+    done = run("--baseline=reports/baselines")
+
+    assert (done.status, done.report["timed_at_once"]) == (0, 2), done.out
+
+
+def test_the_default_allocator_is_not_let_loose_beside_another_program(run, software_gpu):
+    software_gpu(H100.but(used_mib=2000, holder_pid=1))
+
+    done = run("--level=install", "-k", "default_allocator or hello")
+
+    assert done.outcomes("programs") == {"programs/default-allocator-leaves-room[gpu0]": "skipped"}

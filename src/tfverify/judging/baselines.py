@@ -146,6 +146,18 @@ def _is_later(benchmark: Benchmark, baseline: Report) -> bool:
     return () < numbers(baseline.tfverify) < numbers(benchmark.since)
 
 
+def _why_not_comparable(before: Report, run: Report, match: str) -> tuple[str, str]:
+    """As a sentence, and in a few words."""
+    if unlike := other_hardware(before, run, match):
+        return unlike, "other hardware"
+    if is_copy(before, run):
+        return "the two are copies of the same run", "the same run"
+    was, now = before.timed_at_once, run.timed_at_once
+    if was and now and was != now:
+        return f"the baseline timed {was} GPUs at once, and the run {now}; use one -n", "another -n"
+    return "", ""
+
+
 def compare(
     baseline: Baseline,
     run: Report,
@@ -157,11 +169,8 @@ def compare(
 ) -> Comparison:
     """The verdict on the benchmarks alone. Only a gate refuses other hardware."""
     before = baseline.report
-    unlike = other_hardware(before, run, match)
-    reason = unlike if gated else ""
-    earlier, why = renumbered(before, run), "other hardware"
-    if gated and not reason and is_copy(before, run):
-        reason, why = "the two are copies of the same run", "the same run"
+    unlike, earlier = other_hardware(before, run, match), renumbered(before, run)
+    reason, why = _why_not_comparable(before, run, match) if gated else ("", "")
     if reason:
         judgements = [not_comparable(benchmark, why) for benchmark in run.benchmarks]
     else:

@@ -123,6 +123,8 @@ class Report(Record, frozen=True):
     request: tuple[str, ...] = ()
     settings: dict[str, Any] = {}
     limits: tuple[CardSpeed, ...] = ()
+    # How many GPUs were timed at once, if that is known. They share the CPU.
+    timed_at_once: int | None = None
     # On a GPU run, Inception on the CPU. It is never judged.
     cpu_images_per_s: float | None = None
 

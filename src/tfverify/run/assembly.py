@@ -47,7 +47,7 @@ class Run:
             accept=settings.policy.accept,
         )
         pool = DevicePool(children, inspection, deadline_s, progress, at_once)
-        gate = Gate(settings, inspection)
+        gate = Gate(settings, inspection, at_once)
         timings = Timings(inspection, pool, gate, settings.budget_s, progress)
         return cls(settings, children, inspection, pool, gate, timings)
 
@@ -72,6 +72,7 @@ class Run:
             comparison=self.gate.compare(benchmarks, left_out),
             curves=tuple(curves),
             limits=tuple(limits),
+            timed_at_once=self.gate.timed_at_once if benchmarks else None,
             cpu_images_per_s=self.timings.cpu_images_per_s,
         )
         # A narrowed run answers only for what its checks met.

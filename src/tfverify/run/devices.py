@@ -98,11 +98,14 @@ class DevicePool:
         """The devices on which a selected check wants this job, and that can do it."""
         return [t for t in self._inspection.targets if t in self._planned[job] and self.computes(t)]
 
-    def run_alone(self, job: str, target: Target, work: Callable[[Target], _T]) -> _T:
+    def run_alone(
+        self, job: str, target: Target, work: Callable[[Target], _T], at_once: int | None = None
+    ) -> _T:
         """Do a job that needs its device to itself, once. Under -n, other cards do theirs too."""
         if (job, target) not in self._jobs:
             self.release()
-            ready = dict.fromkeys([*(self.planned(job) if self.at_once > 1 else ()), target])
+            at_once = at_once or self.at_once
+            ready = dict.fromkeys([*(self.planned(job) if at_once > 1 else ()), target])
             # The MIG slices of a card share its link and its power.
             buses = {t: gpu.pci_id or t if (gpu := self._inspection.gpu(t)) else t for t in ready}
             locks = {bus: threading.Lock() for bus in buses.values()}
@@ -111,7 +114,7 @@ class DevicePool:
                 with locks[buses[device]]:
                     return work(device)
 
-            threads = ThreadPoolExecutor(self.at_once)
+            threads = ThreadPoolExecutor(at_once)
             try:
                 self._jobs |= {(job, device): threads.submit(in_turn, device) for device in ready}
                 for device in ready:

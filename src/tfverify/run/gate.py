@@ -3,6 +3,8 @@
 import functools
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from tfverify.judging import baselines
 from tfverify.judging.baselines import Baseline
 from tfverify.judging.verdict import enforces
@@ -33,8 +35,10 @@ def draft(
 
 
 class Gate:
-    def __init__(self, settings: Settings, inspection: Inspection) -> None:
+    def __init__(self, settings: Settings, inspection: Inspection, at_once: int) -> None:
         self._settings = settings
+        self._inspection = inspection
+        self._at_once = at_once
         self._draft = functools.partial(draft, settings, inspection)
 
     @functools.cached_property
@@ -42,6 +46,13 @@ class Gate:
         return baselines.for_hardware(
             self._settings.baselines, self._draft(), self._settings.policy.match
         )
+
+    @functools.cached_property
+    def timed_at_once(self) -> int:
+        """As many GPUs as in the baseline, whatever -n says, unless a new one is being recorded."""
+        held_to = self._baseline if self.enforces("slower") else None
+        wanted = (held_to and held_to.report.timed_at_once) or self._at_once
+        return min(wanted, len(self._inspection.targets))
 
     def enforces(self, speed: Verdict) -> bool:
         return enforces(self._settings.policy, speed)
@@ -60,7 +71,7 @@ class Gate:
             return None
         return baselines.compare(
             baseline,
-            self._draft(benchmarks, left_out),
+            replace(self._draft(benchmarks, left_out), timed_at_once=self.timed_at_once),
             settings.tolerances,
             gated=gated,
             match=settings.policy.match,

@@ -68,7 +68,7 @@ class Timings:
 
     def of(self, target: Target, spec: Spec) -> Timing:
         """The first call for a device times all of its benchmarks."""
-        timings = self._pool.run_alone(_JOB, target, self._time)
+        timings = self._pool.run_alone(_JOB, target, self._time, self._gate.timed_at_once)
         found = next(timing for timing in timings if timing.spec.id == spec.id)
         if spec.id == FULL_INCEPTION and not (found.error or self._tried_the_cpu):
             self._time_the_cpu(spec.sized(None))

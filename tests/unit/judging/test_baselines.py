@@ -126,3 +126,8 @@ def test_a_slowdown_does_not_pass_when_the_sides_are_swapped(gate):
         11,
         10,
     ) and "swap the two" in swapped.out
+
+
+@pytest.mark.parametrize(("was", "now", "status"), [(8, 1, 11), (8, 8, 0), (None, 8, 0)])
+def test_cards_that_shared_the_cpu_are_not_held_against_cards_that_did_not(gate, was, now, status):
+    assert gate(report(timed_at_once=was), report(seed=1, timed_at_once=now)).status == status
