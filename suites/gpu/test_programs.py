@@ -58,6 +58,8 @@ def test_default_allocator_leaves_room(
     """TensorFlow takes nearly all the memory at once, and cuDNN and cuBLAS must still start."""
     if machine.shares_memory(gpu):
         raise NotApplicable("the GPU's memory is the host's, which the default would take whole")
+    if (card := machine.card(gpu)) and card.users and not gpu.is_slice:
+        raise NotApplicable("another program uses the GPU, and could run out of memory meanwhile")
     images, filters, matrix = normal(rng, 2, 9, 9, 8), normal(rng, 3, 3, 8, 8), normal(rng, 40, 40)
 
     def compute(grows: bool) -> list[Array]:
