@@ -13,18 +13,19 @@ import tempfile
 import time
 from pathlib import Path
 
-ONE_LINER = ["-c", "import tensorflow as tf; tf.config.list_physical_devices('GPU')"]
-SUITE = [
-    "-m",
-    "pytest",
-    str(Path(__file__).resolve().parent.parent / "suites/gpu"),
-    "--device=auto",
+ONE_LINER = [
+    sys.executable,
+    "-c",
+    "import tensorflow as tf; tf.config.list_physical_devices('GPU')",
 ]
+ROOT = Path(__file__).resolve().parent.parent
+SUITE = [sys.executable, "-m", "pytest", str(ROOT / "suites/gpu"), "--device=auto"]
 COMMANDS = {
     "install": [*SUITE, "--level=install"],
     "standard": SUITE,
-    "doctor": ["-m", "tfverify", "doctor"],
-    "doctor-fast": ["-m", "tfverify", "doctor", "--fast"],
+    "doctor": [sys.executable, "-m", "tfverify", "doctor"],
+    "quick": ["make", "-C", str(ROOT), "quick"],
+    "doctor-fast": [sys.executable, "-m", "tfverify", "doctor", "--fast"],
 }
 
 
@@ -40,7 +41,7 @@ def measure(arguments: list[str]) -> tuple[float, float, float]:
     own = child = 0.0
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
         start = time.perf_counter()
-        process = subprocess.Popen([sys.executable, *arguments], cwd=folder, stdout=log, stderr=log)
+        process = subprocess.Popen(arguments, cwd=folder, stdout=log, stderr=log)
         while process.poll() is None:
             own = max(own, peak_mb(process.pid))
             with contextlib.suppress(OSError):

@@ -161,3 +161,19 @@ def test_a_step_that_is_still_host_bound_may_have_lost_its_time_on_the_device(ga
     before = with_benchmark(report(), queueing=((1.0,),), bound="host")
     after = with_benchmark(report(1.25, 1), queueing=((0.8,),), bound="host")
     assert "The device got slower" in gate(before, after).out
+
+
+RANKS = {"faster": 0, "within tolerance": 1, "inconclusive": 2, "slower": 3}
+
+
+@given(st.integers(0, 999), st.floats(0.5, 2), st.floats(1, 2), st.floats(0, 50))
+def test_a_slower_run_or_a_tighter_tolerance_never_gets_a_better_outcome(
+    seed, factor, more, percent
+):
+    def rank(factor, percent):
+        rng = random.Random(seed)
+        before, after = (benchmark(quiet_samples(rng, each)) for each in (1, factor))
+        return RANKS[judge([before], [after], Tolerances({"step": percent}))[0].outcome]
+
+    assert rank(factor, percent) <= rank(factor * more, percent)
+    assert max(rank(factor, percent * more), 1) <= max(rank(factor, percent), 1)
