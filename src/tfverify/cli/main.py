@@ -50,7 +50,7 @@ def _leave_an_unusable_folder() -> None:
         os.chdir(tempfile.mkdtemp(prefix="tfverify-"))
         atexit.register(_remove_if_empty, os.getcwd())
         print(
-            f"The current folder cannot be used ({error.strerror}), so paths are from {os.getcwd()}.",
+            f"The current folder cannot be used ({error.strerror}), so this runs in {os.getcwd()}.",
             file=sys.stderr,
         )
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import convert
 from msgspec.structs import replace
-from simulation import benchmark
+from simulation import benchmark, quiet_samples
 
 from tests.support import TESTS, machine, report, with_benchmark
 from tfverify.judging.comparison import judge
