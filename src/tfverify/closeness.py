@@ -95,7 +95,8 @@ def mismatch(observed: Any, expected: Any, tolerance: Tolerance) -> str:
         return ""
     # Differences of unsigned numbers would wrap, and squares of float16 would overflow.
     observed, expected = (
-        x.astype(np.result_type(x, np.float32), copy=False) for x in (observed, expected)
+        x.astype(np.result_type(x, np.float32), copy=False)
+        for x in map(np.asarray, (observed, expected))
     )
     finite = np.isfinite(expected)
     if not finite.all():
