@@ -95,26 +95,9 @@ def test_a_redacted_run_names_no_host_in_any_output(run, monkeypatch):
     assert json.loads(Path("timed.json").read_text())["machine_info"]["node"] == "redacted"
 
 
-NOW = "2026-01-05 10:00:00.123456: "
-HEALTHY = f"""\
-{NOW}E external/xla/cuda_fft.cc:477] Unable to register cuFFT factory: one has been registered
-{NOW}I tensorflow/cuda_executor.cc:995] successful NUMA node read from SysFS had negative value (-1)
-{NOW}W tensorflow/py_utils.cc:38] TF-TRT Warning: Could not find TensorRT
-I tensorflow/stream_executor/dso_loader.cc:128] successfully opened CUDA library cublas64_80.dll
-I tensorflow/core/gpu_device.cc:885] Found device 0 with properties:
-name: GeForce GTX 960
-major: 5 minor: 2 memoryClockRate (GHz) 1.253
-Total memory: 2.00GiB
-"""
-BROKEN = (
-    f"{HEALTHY}{NOW}W tensorflow/stream_executor/dso_loader.cc:64] "
-    "Could not load dynamic library 'libcudnn.so.8'; dlerror: no such file\n"
-    f"{NOW}E tensorflow/core/new.cc:1] something that nobody has seen\n"
-)
-
-
 def test_the_standard_input_is_read():
-    assert "likely library-missing" in support.tfverify("explain", input=BROKEN).out
+    log = "W a/b.cc:64] Could not load dynamic library 'libcudnn.so.8'; dlerror: no such file\n"
+    assert "likely library-missing" in support.tfverify("explain", input=log).out
 
 
 @pytest.mark.parametrize("spoil", ["rmdir ../here", "chmod 0 ."])
