@@ -87,7 +87,7 @@ def test_a_result_that_was_wrong_once_is_kept(suite, script):
 
 @pytest.mark.parametrize("place", ["PYTEST_ADDOPTS", "@file", "addopts", "tfverify run"])
 def test_an_option_works_from_every_place_that_pytest_reads(suite, run, monkeypatch, place):
-    words = ["--strict", "--accept", "cache-damaged", "--benchmark-columns=min"]
+    words = ["--strict", "--accept=cache-damaged", "--benchmark-columns=min"]
     Path("file").write_text("\n".join(words))
     given = {"@file": ["@file"], "addopts": ["-o", f"addopts={' '.join(words)}"]}.get(place, [])
     monkeypatch.setenv("PYTEST_ADDOPTS", "" if given else " ".join(words))
