@@ -25,6 +25,7 @@ def measure(software_gpu, empty_python, monkeypatch):
     """Gives each card's speed and its findings."""
     monkeypatch.setattr(measuring, "_ARITHMETIC_S", 0.02)
     monkeypatch.setattr(measuring, "_BANDWIDTH_S", 0.02)
+    monkeypatch.setattr(measuring, "_LINK_S", 0)
 
     def measure_all(*cards):
         software_gpu(*cards)
@@ -57,7 +58,10 @@ def test_a_healthy_card_passes_and_a_slow_one_gets_its_cause(measure, name):
 
 
 def test_the_a100s_limits_are_the_published_ones(measure):
-    assert str(measure(A100)[0][0]) == "19.4 TFLOP/s, 99% of its 19.5; 1,464 GB/s, 94% of its 1,555"
+    assert (
+        str(measure(A100)[0][0])
+        == "19.4 TFLOP/s, 99% of its 19.5; 1,464 GB/s, 94% of its 1,555; link 25 GB/s"
+    )
 
 
 @pytest.mark.parametrize(

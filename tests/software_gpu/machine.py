@@ -23,6 +23,8 @@ class Card:
     # executes. The default is a healthy card's, and 0 leaves the real clock.
     gflops: int | None = None
     gb_per_s: int | None = None
+    # The same, for copies between the host and the card. This is PCIe 4 with 16 lanes.
+    link_gb_per_s: int = 25
     # A wait for each launch: in the background, until a result is copied back; or in the call.
     kernel_delay_us: int = 0
     launch_delay_us: int = 0

@@ -10,7 +10,7 @@ from tfverify.machine.probes.api import cuda, limits
 from tfverify.machine.speeds import CardSpeed, Rate
 
 # The first half of each warms the card up.
-_ARITHMETIC_S, _BANDWIDTH_S = 1.6, 0.8
+_ARITHMETIC_S, _BANDWIDTH_S, _LINK_S = 1.6, 0.8, 0.3
 
 
 def measure_card(children: Children, machine: Machine, gpu: Gpu, deadline_s: float) -> CardSpeed:
@@ -34,4 +34,6 @@ def measure_card(children: Children, machine: Machine, gpu: Gpu, deadline_s: flo
         gb_per_s = child.call(
             deadline_s, limits.bandwidth, gpu.index, multiprocessors, free_mib, _BANDWIDTH_S
         )
-        return CardSpeed(gpu.index, arithmetic, rate(gb_per_s, bandwidth_limit(machine, gpu)))
+        bandwidth = rate(gb_per_s, bandwidth_limit(machine, gpu))
+        link = None if machine.shares_memory(gpu) else child.call(deadline_s, limits.link, _LINK_S)
+        return CardSpeed(gpu.index, arithmetic, bandwidth, rate(link, None))

@@ -1,5 +1,7 @@
 """What is read from a card under load."""
 
+from typing import Annotated
+
 import msgspec
 
 from tfverify.machine.facts import Record
@@ -19,9 +21,20 @@ class Conditions(msgspec.Struct, frozen=True, kw_only=True):
 class Rate(Record, frozen=True):
     """None means unknown."""
 
-    measured: float | None = None
+    measured: Annotated[float, msgspec.Meta(ge=0)] | None = None
     limit: float | None = None
     conditions: Conditions | None = None
+    # How many runs `measured` is the mean of.
+    runs: Annotated[int, msgspec.Meta(ge=1)] = 1
+
+    def joined(self, other: "Rate") -> "Rate":
+        if not (self.measured and other.measured):
+            return self
+        total, runs = (
+            self.measured * self.runs + other.measured * other.runs,
+            self.runs + other.runs,
+        )
+        return msgspec.structs.replace(self, measured=total / runs, runs=runs)
 
     @property
     def share(self) -> float | None:
@@ -40,11 +53,17 @@ def _figure(value: float) -> str:
 
 
 class CardSpeed(Record, frozen=True):
-    """Float32 arithmetic in TFLOP/s, and memory bandwidth in GB/s."""
+    """Float32 arithmetic in TFLOP/s; memory bandwidth, and copies over the link, in GB/s."""
 
     gpu: int
     arithmetic: Rate = Rate()
     bandwidth: Rate = Rate()
+    link: Rate = Rate()
+
+    def joined(self, other: "CardSpeed") -> "CardSpeed":
+        ours, theirs = (msgspec.structs.astuple(speed)[1:] for speed in (self, other))
+        return CardSpeed(self.gpu, *map(Rate.joined, ours, theirs))
 
     def __str__(self) -> str:
-        return f"{self.arithmetic.describe('TFLOP/s')}; {self.bandwidth.describe('GB/s')}"
+        link = f"; link {_figure(self.link.measured)} GB/s" if self.link.measured else ""
+        return f"{self.arithmetic.describe('TFLOP/s')}; {self.bandwidth.describe('GB/s')}{link}"

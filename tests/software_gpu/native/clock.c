@@ -34,6 +34,11 @@ void account_for(const Launch *launch) {
   busy_until_ms += 1e-3 * number(card, "kernel_delay_us");
 }
 
+void account_for_a_copy(size_t size) {
+  int card = current_card();
+  if (number(card, "gflops")) played_ms += 1e-6 * size / number(card, "link_gb_per_s");
+}
+
 CUresult wait_for_the_card(const char *function) {
   double left_ms = busy_until_ms - now_ms();
   synchronisations++;

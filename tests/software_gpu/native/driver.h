@@ -30,6 +30,7 @@ CUfunction new_kernel(const void *image, const char *name);
 
 /* After each launch; and before the host reads a result. */
 void account_for(const Launch *launch);
+void account_for_a_copy(size_t size);
 CUresult wait_for_the_card(const char *function);
 
 /* Arguments go to Python as their addresses; bridge.py knows their types. */

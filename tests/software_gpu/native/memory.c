@@ -109,6 +109,7 @@ static CUresult copy(void *to, const void *from, size_t size, int card, const ch
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) {
   MAY_FAIL;
   bytes_to_device += size;
+  account_for_a_copy(size);
   return copy((void *)to, from, size, current_card(), "garbles.to_device");
 }
 
@@ -116,6 +117,7 @@ CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) {
   MAY_FAIL;
   wait_for_the_card("");
   bytes_to_host += size;
+  account_for_a_copy(size);
   return copy(to, (void *)from, size, current_card(), "garbles.to_host");
 }
 

@@ -1,4 +1,4 @@
-"""A card's float32 arithmetic and memory bandwidth, from the driver alone. Needs `cuda.enter`."""
+"""A card's arithmetic, memory bandwidth and link, from the driver alone. Needs `cuda.enter`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ctypes import byref, c_float, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import Any, Callable
 
 from tfverify.errors import WrongResult
-from tfverify.machine.probes.cuda import L2_BYTES, call, integer
+from tfverify.machine.probes.cuda import L2_BYTES, CudaError, call, integer
 
 # Enough to fill any multiprocessor, each with eight sums that do not wait for each other.
 _BLOCKS_EACH, _THREADS, _CHAINS, _UNROLLED = 8, 256, 8, 16
@@ -18,6 +18,8 @@ _BLOCKS_EACH, _THREADS, _CHAINS, _UNROLLED = 8, 256, 8, 16
 _LAUNCH_S = 0.01
 # Each sum then stays below 2**24, and so is exact.
 _MOST_ROUNDS = 1 << 16
+# A copy this large takes a millisecond or more, so starting it hardly counts.
+_COPY_BYTES = 32 << 20
 _LOADS, _LOAD_BYTES, _ODD = 4, 16, 2654435761
 
 _INDEX = """
@@ -86,29 +88,41 @@ PTX = ".version 5.0\n.target sm_30\n.address_size 64\n" + "".join(
 )
 
 
+class _Clock:
+    """The card's own."""
+
+    def __init__(self) -> None:
+        self._events = c_void_p(), c_void_p()
+        for event in self._events:
+            call("cuEventCreate", byref(event), 0)
+
+    def seconds(self, calls: list[tuple[Any, ...]]) -> float:
+        milliseconds, (start, end) = c_float(), self._events
+        call("cuEventRecord", start, None)
+        for each in calls:
+            call(*each)
+        call("cuEventRecord", end, None)
+        call("cuEventSynchronize", end)
+        call("cuEventElapsedTime", byref(milliseconds), start, end)
+        return max(milliseconds.value, 1e-9) / 1000
+
+
 class _Launcher:
     def __init__(self, multiprocessors: int) -> None:
         self.threads = multiprocessors * _BLOCKS_EACH * _THREADS
         self._module, self._results = c_void_p(), _allocate(4 * self.threads)
-        self._events = c_void_p(), c_void_p()
         call("cuModuleLoadData", byref(self._module), PTX.encode())
-        for event in self._events:
-            call("cuEventCreate", byref(event), 0)
+        self._clock = _Clock()
 
     def seconds(self, name: str, rounds: int, *more: Any, times: int = 1) -> float:
         """Of one launch, by the card's own clock."""
-        kernel, milliseconds, (start, end) = c_void_p(), c_float(), self._events
+        kernel = c_void_p()
         call("cuModuleGetFunction", byref(kernel), self._module, name.encode())
         values = (self._results, c_uint32(rounds), *more)
         arguments = (c_void_p * len(values))(*map(ctypes.addressof, values))
         shape = (self.threads // _THREADS, 1, 1, _THREADS, 1, 1)
-        call("cuEventRecord", start, None)
-        for _ in range(times):
-            call("cuLaunchKernel", kernel, *shape, 0, None, arguments, None)
-        call("cuEventRecord", end, None)
-        call("cuEventSynchronize", end)
-        call("cuEventElapsedTime", byref(milliseconds), start, end)
-        return max(milliseconds.value, 1e-9) / 1000 / times
+        launch = ("cuLaunchKernel", kernel, *shape, 0, None, arguments, None)
+        return self._clock.seconds([launch] * times) / times
 
     def expect(self, what: str, of_thread: Callable[[int], int]) -> None:
         back = ctypes.create_string_buffer(4 * self.threads)
@@ -176,3 +190,18 @@ def bandwidth(index: int, multiprocessors: int, free_mib: int, seconds: float) -
     constant = 6 * loads + 8 * launcher.threads * loads * (loads - 1)
     launcher.expect("the sum of words", lambda index: _ODD * (16 * loads * index + constant))
     return rate
+
+
+def link(seconds: float) -> float | None:
+    """GB/s of copying to the card and back; None if the buffers cannot be had.
+
+    The host's buffer is page-locked, so the CPU takes no part in the copy.
+    """
+    host, size, clock = c_void_p(), c_size_t(_COPY_BYTES), _Clock()
+    try:
+        device = _allocate(_COPY_BYTES)
+        call("cuMemHostAlloc", byref(host), size, 0)
+    except CudaError:
+        return None
+    both_ways = [("cuMemcpyHtoD_v2", device, host, size), ("cuMemcpyDtoH_v2", host, device, size)]
+    return _sustained(lambda _: 2e-9 * _COPY_BYTES / clock.seconds(both_ways), 1, seconds)[0]
