@@ -81,7 +81,8 @@ class Timing:
                 tuple(float(f"{s['step_s']:.6g}") for s in process) for process in self.samples
             ),
             queueing=queueing,
-            bound=bound_by(queueing),
+            # The host waits for a copy from ordinary memory, which only looks like queueing.
+            bound="device" if self.gpu and self.spec.workload == "transfer" else bound_by(queueing),
             since=self.spec.since,
             first_call_s=tuple(self.first_call_s),
             peak_memory_mib=tuple(self.peak_memory_mib),

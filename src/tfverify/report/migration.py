@@ -1,6 +1,7 @@
 """Turns the reports of earlier releases into today's. No other module knows their shapes.
 
-Release 0.1 wrote no policy, and kept some typed fields only as words.
+Release 0.1 wrote no policy, and kept some typed fields only as words. Release 0.2 called the
+copy benchmarks host-bound.
 """
 
 import re
@@ -12,6 +13,7 @@ from tfverify.layers import SPEED
 from tfverify.machine.facts import Failure, Gpu, Machine, Toolchain
 from tfverify.machine.xla_releases import skips_ptxas
 from tfverify.report.format import Check, Policy, Reason, Report
+from tfverify.report.samples import Benchmark
 
 
 class StoredReport(Report, frozen=True):
@@ -71,8 +73,16 @@ def _policy(report: Report, file: PurePath) -> Policy:
     return Policy(bool(comparison and comparison.gated), recorded and report.verdict == "passed")
 
 
+def _is_misread_copy(benchmark: Benchmark) -> bool:
+    return benchmark.bound == "host" and benchmark.id.startswith("copy-")
+
+
 def migrated(stored: StoredReport, file: PurePath) -> Report:
     fields = asdict(stored)
+    if any(map(_is_misread_copy, stored.benchmarks)):
+        fields["benchmarks"] = tuple(
+            replace(b, bound="device") if _is_misread_copy(b) else b for b in stored.benchmarks
+        )
     if stored.policy is None:
         checks = [
             check
