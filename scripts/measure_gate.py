@@ -1,80 +1,137 @@
-"""The gate's error rates on simulated and recorded samples, beside pytest-benchmark's rule.
+"""The gate's error rates on simulated and recorded samples, with default settings.
 
-A trace has a JSON list of step times for each fresh process, as scripts/record_trace.py prints it.
-Every side has five processes, with none of the further sampling that a live run would do.
+Each case is judged twice: once on five processes a side, and once as a live gate does it, which
+takes one more process whenever the verdict is open. A trace has a line for each fresh process, as
+scripts/record_trace.py prints it.
 """
 
 import argparse
+import csv
 import itertools
 import json
 import random
-import statistics
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from simulation import Samples, benchmark, quiet_samples
+from msgspec.structs import replace
+from simulation import Samples, benchmark, noisy_samples, quiet_samples
 
-from tfverify.judging.comparison import judge, verdict_of
+from tfverify.judging.comparison import judge, too_noisy_for_a_baseline
+from tfverify.judging.outcomes import verdict_of
 from tfverify.judging.tolerances import Tolerances
+from tfverify.report.samples import Benchmark
+from tfverify.run.gate import ROOM_IN_A_BASELINE
 
 OWN_TRACE = Path(__file__).resolve().parent.parent / "tests/data/mnist-step-ms.jsonl"
+# About what the default budget allows, and what one continued run brings that to.
+FIRST, IN_BUDGET, CONTINUED = 5, 15, 30
 
-Runs = Iterable[tuple[list[Samples], list[Samples]]]
+Runs = Iterable[tuple[list[Benchmark], list[Benchmark]]]
 
 
-def rates(runs: Runs) -> dict[str, float]:
-    """The share of each verdict, and of runs that --benchmark-compare-fail=median:5% would fail."""
-    counts: Counter[str] = Counter()
-    for before, after in runs:
-        sides = ([benchmark(s, str(n)) for n, s in enumerate(side)] for side in (before, after))
-        counts[verdict_of(judge(next(sides), next(sides), Tolerances()))] += 1
-        medians = zip(
-            *([statistics.median(s[0]) for s in side] for side in (before, after)), strict=True
-        )
-        counts["theirs"] += any(now > 1.05 * was for was, now in medians)
-        counts["runs"] += 1
+def _first(side: Sequence[Benchmark], count: int) -> list[Benchmark]:
+    return [replace(each, samples=each.samples[:count]) for each in side]
+
+
+def verdict(before: Sequence[Benchmark], after: Sequence[Benchmark], live: bool) -> str:
+    if not live:
+        return verdict_of(judge(_first(before, FIRST), _first(after, FIRST), Tolerances()))
+    for count in range(FIRST, IN_BUDGET + 1):
+        baseline = _first(before, count)
+        if not too_noisy_for_a_baseline(baseline, Tolerances(), ROOM_IN_A_BASELINE):
+            break
+    for count in range(FIRST, len(after[0].samples) + 1):
+        if (
+            found := verdict_of(judge(baseline, _first(after, count), Tolerances()))
+        ) != "inconclusive":
+            break
+    return found
+
+
+def rates(runs: Runs, live: bool = False) -> dict[str, float]:
+    counts = Counter(verdict(before, after, live) for before, after in runs)
     shares = {
-        name: counts[name] / counts["runs"]
-        for name in ("passed", "inconclusive", "slower", "theirs")
+        name: counts[name] / (counts.total() or 1) for name in ("passed", "inconclusive", "slower")
     }
-    return {**shares, "runs": counts["runs"]}
+    return {**shares, "runs": counts.total()}
 
 
-def quiet_runs(count: int, factor: float) -> Runs:
-    """Ten benchmarks a run, of which the first takes `factor` times as long."""
+def simulated_runs(count: int, noise: float, host: float = 1, card: float = 1) -> Runs:
+    """A standard GPU run: three host-bound benchmarks with this noise, and three on a quiet card.
+
+    One of each kind takes `host` or `card` times as long.
+    """
     rng = random.Random(0)
+
+    def side(host: float, card: float, processes: int) -> list[Benchmark]:
+        on_host = (noisy_samples(rng, noise, factor, processes) for factor in (host, 1, 1))
+        on_card = (quiet_samples(rng, factor, processes) for factor in (card, 1, 1))
+        return [
+            *(benchmark(samples, f"host-{n}", bound="host") for n, samples in enumerate(on_host)),
+            *(benchmark(samples, f"card-{n}", bound="device") for n, samples in enumerate(on_card)),
+        ]
+
     for _ in range(count):
-        before = [quiet_samples(rng) for _ in range(10)]
-        yield before, [quiet_samples(rng, 1 if n else factor) for n in range(10)]
+        yield side(1, 1, IN_BUDGET), side(host, card, CONTINUED)
 
 
-def trace_runs(path: Path, factor: float) -> Runs:
-    """All ordered pairs of disjoint windows of five consecutive processes."""
-    trace = [json.loads(line) for line in path.read_text().splitlines() if line.strip()]
-    slowed = [[factor * sample for sample in process] for process in trace]
-    for a, b in itertools.permutations(range(len(trace) - 4), 2):
-        if abs(a - b) >= 5:
-            yield [trace[a : a + 5]], [slowed[b : b + 5]]
+def _slowed(samples: Samples, factor: float) -> Samples:
+    return [[factor * sample for sample in process] for process in samples]
+
+
+def trace_runs(path: Path, factor: float, live: bool = False) -> Runs:
+    """All ordered pairs of disjoint windows of consecutive processes."""
+    lines = [json.loads(line) for line in path.read_text().splitlines() if line.strip()]
+    trace = [line["step_ms"] if isinstance(line, dict) else line for line in lines]
+    slowed, width = _slowed(trace, factor), IN_BUDGET if live else FIRST
+    for a, b in itertools.permutations(range(len(trace) - width + 1), 2):
+        if abs(a - b) >= width:
+            # A run goes on for as long as the trace has processes that the baseline does not.
+            end = min(b + CONTINUED, a if b < a else len(trace))
+            yield [benchmark(trace[a : a + width], gpu=None)], [benchmark(slowed[b:end], gpu=None)]
+
+
+def repeated_runs(path: Path, factor: float) -> Runs:
+    """From a CSV file of real runs: each config's first five against its next five, both ways."""
+    configs = defaultdict(list)
+    with path.open(newline="") as file:
+        for row in sorted(csv.DictReader(file), key=lambda row: row["start_utc"]):
+            configs[row["config"]].append(list(map(float, row["samples"].split())))
+    for runs in (runs for runs in configs.values() if len(runs) >= 2 * FIRST):
+        for before, after in itertools.permutations((runs[:FIRST], runs[FIRST : 2 * FIRST])):
+            yield (
+                [benchmark(before, bound="device")],
+                [benchmark(_slowed(after, factor), bound="device")],
+            )
+
+
+def _cases(options: argparse.Namespace, live: bool) -> Iterator[tuple[str, Runs]]:
+    for noise in (0.01, 0.015, 0.02, 0.03) if options.runs else ():
+        yield f"{noise:.1%} noise, unchanged", simulated_runs(options.runs, noise)
+    for host, card in ((1.3, 1), (1.21, 1), (1, 1.1), (1, 1.055)) if options.runs else ():
+        yield (
+            f"3% noise, host x{host}, card x{card}",
+            simulated_runs(options.runs, 0.03, host, card),
+        )
+    for path in options.files:
+        if path.suffix != ".csv":
+            yield from ((f"{path} x{f}", trace_runs(path, f, live)) for f in (1, 1.3, 2))
+        elif not live:
+            yield from ((f"{path} x{f}", repeated_runs(path, f)) for f in (1, 1.1))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("traces", nargs="*", type=Path, default=[OWN_TRACE])
-    parser.add_argument("--runs", type=int, default=5000, help="simulated runs")
+    parser.add_argument("files", nargs="*", type=Path, default=[OWN_TRACE], help="traces or CSV")
+    parser.add_argument("--runs", type=int, default=2000, help="simulated runs of each case")
     options = parser.parse_args()
-    cases = [("quiet", factor, quiet_runs(options.runs, factor)) for factor in (1, 1.1)]
-    cases += [(str(p), f, trace_runs(p, f)) for p in options.traces for f in (1, 1.15, 2)]
-    for name, factor, runs in cases:
-        found = rates(runs)
-        shares = ", ".join(
-            f"{key} {found[key]:.2%}" for key in ("passed", "inconclusive", "slower")
-        )
-        print(
-            f"{name} x{factor:g}, {found['runs']} runs: {shares}; "
-            f"pytest-benchmark fails {found['theirs']:.1%}",
-            flush=True,
-        )
+    for live in (False, True):
+        print("with repeated looks" if live else "five processes a side")
+        for name, runs in _cases(options, live):
+            found = rates(runs, live)
+            shares = ", ".join(f"{k} {found[k]:.2%}" for k in ("passed", "inconclusive", "slower"))
+            print(f"  {name}, {found['runs']} runs: {shares}", flush=True)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,14 @@ def quiet_samples(rng: random.Random, factor: float = 1.0, processes: int = 5) -
     return [[sample(level) for _ in range(20)] for level in levels]
 
 
+def noisy_samples(
+    rng: random.Random, noise: float, factor: float = 1.0, processes: int = 5
+) -> Samples:
+    """This much noise between processes, and as much within them."""
+    levels = (0.01 * factor * rng.gauss(1, noise) for _ in range(processes))
+    return [[level * rng.gauss(1, noise) for _ in range(20)] for level in levels]
+
+
 def benchmark(samples: Samples, id: str = "mnist-train-step", **fields: Any) -> Benchmark:
     defaults = {"workload_version": 1, "batch": 64, "precision": "float32", "gpu": 0}
     return Benchmark(id=id, samples=tuple(map(tuple, samples)), **{**defaults, **fields})

@@ -14,7 +14,7 @@ from tfverify.render.wording import throughput
 from tfverify.run.devices import DevicePool
 from tfverify.run.settings import Settings
 from tfverify.run.timings import Timings
-from tfverify.stats.interval import step_s
+from tfverify.stats.summary import step_s
 from tfverify.worker.process import Target
 
 pytestmark = pytest.mark.layer("limits")

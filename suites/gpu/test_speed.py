@@ -4,7 +4,7 @@ from tfverify.benchmarks.specs import Spec
 from tfverify.diagnosis.rules.run import OUT_OF_MEMORY
 from tfverify.fixtures import replay
 from tfverify.fixtures.checks import Faulty, NotApplicable, Notes, Undecided
-from tfverify.judging.comparison import verdict_of
+from tfverify.judging.outcomes import verdict_of
 from tfverify.render.wording import describe_judgement
 from tfverify.report.format import UNJUDGED
 from tfverify.report.samples import Benchmark

@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 
 from tfverify.benchmarks.sampling import Timing
-from tfverify.judging.comparison import judge_pairs, verdict_of
+from tfverify.judging.comparison import judge_pairs
+from tfverify.judging.outcomes import verdict_of
 from tfverify.judging.tolerances import Tolerances
 from tfverify.progress import ProgressCallback
 from tfverify.report.format import Judgement
@@ -78,5 +79,8 @@ def alternate(
         judgements = [
             judge_pairs(a.benchmark(), b.benchmark(), tolerances, len(timings)) for a, b in timings
         ]
-        if verdict_of(judgements) != "inconclusive" or time.monotonic() >= end:
+        # Turns are precise, so a likely slowdown is worth more pairs even where it would pass.
+        verdict = verdict_of(judgements)
+        doubtful = any((j.ratio or 1) > 1 + j.tolerance_percent / 100 for j in judgements)
+        if verdict == "slower" or (verdict == "passed" and not doubtful) or time.monotonic() >= end:
             return judgements

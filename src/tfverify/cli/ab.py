@@ -12,9 +12,9 @@ from tfverify.cli import device, output
 from tfverify.cli.device import Device
 from tfverify.cli.status_line import progress
 from tfverify.errors import UsageError
-from tfverify.judging.comparison import verdict_of
 from tfverify.judging.differences import changes
 from tfverify.judging.model_outputs import changed_outputs
+from tfverify.judging.outcomes import verdict_of
 from tfverify.judging.tolerances import Tolerances, parse_tolerances
 from tfverify.judging.verdict import of_pair
 from tfverify.machine import sharing

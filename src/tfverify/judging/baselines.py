@@ -8,11 +8,10 @@ from tfverify.judging.comparison import (
     ComparisonFamily,
     device_bound_only,
     judge,
-    not_comparable,
-    verdict_of,
 )
 from tfverify.judging.differences import changes, software
 from tfverify.judging.model_outputs import changed_outputs
+from tfverify.judging.outcomes import not_comparable, verdict_of
 from tfverify.judging.tolerances import Tolerances
 from tfverify.machine.known_names import model_name
 from tfverify.report.format import (
@@ -172,7 +171,7 @@ def compare(
     unlike, earlier = other_hardware(before, run, match), renumbered(before, run)
     reason, why = _why_not_comparable(before, run, match) if gated else ("", "")
     if reason:
-        judgements = [not_comparable(benchmark, why) for benchmark in run.benchmarks]
+        judgements = [not_comparable(benchmark.key, STEP, why) for benchmark in run.benchmarks]
     else:
         versions = {(benchmark.key, benchmark.workload_version) for benchmark in earlier}
         new = {

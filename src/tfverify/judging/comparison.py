@@ -1,29 +1,33 @@
 """Judges each benchmark of a run against a baseline's."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-import msgspec
+from msgspec.structs import replace
 
-from tfverify.judging.tolerances import Tolerances
-from tfverify.machine.speeds import Conditions
-from tfverify.report.format import FIRST_CALL, MEMORY, STEP, UNJUDGED, Judgement, Outcome, Verdict
+from tfverify.judging.memory import judge_memory
+from tfverify.judging.outcomes import (
+    explanations,
+    judgement_of,
+    not_comparable,
+    outcome_of,
+    tolerance_that_passes,
+    verdict_of,
+)
+from tfverify.judging.tolerances import Bounds, Tolerances
+from tfverify.report.format import FIRST_CALL, MEMORY, STEP, Judgement
 from tfverify.report.samples import Benchmark, Side, queueing_share
 from tfverify.stats.fleet import Noise
-from tfverify.stats.interval import (
-    FEWEST_PROCESSES,
-    Interval,
-    Samples,
-    Summary,
-    between_pairs,
-    between_runs,
-)
+from tfverify.stats.interval import between_pairs, between_runs, stall_change
+from tfverify.stats.summary import FEWEST_PROCESSES, Summary
 
 # The same work on the same hardware seldom gets twice as fast, unless some of it is left out.
 _UNBELIEVABLE = 0.5
-_MORE_PROCESSES = (10, 15, 20, 30, 50)
+# As many processes as a few continued runs give.
+_MANY_PROCESSES = 50
 
 
 @dataclass(frozen=True)
@@ -35,150 +39,62 @@ class ComparisonFamily:
     noise_after: Mapping[str, Noise] = field(default_factory=dict)
 
 
-def verdict_of(judgements: Iterable[Judgement]) -> Verdict:
-    """Having compared nothing is no pass."""
-    outcomes = {judgement.outcome for judgement in judgements} - UNJUDGED
-    if "slower" in outcomes:
-        return "slower"
-    return "passed" if outcomes and outcomes <= {"within tolerance", "faster"} else "inconclusive"
-
-
-def outcome_of(interval: Interval, tolerance_percent: float) -> Outcome:
-    limit = 1 + tolerance_percent / 100
-    if interval.low > limit:
-        return "slower"
-    if interval.high > limit:
-        return "inconclusive"
-    return "faster" if interval.high < 1 / limit else "within tolerance"
-
-
-def _wider_tolerance(interval: Interval) -> str:
-    return f"a tolerance of {math.ceil(100 * (interval.high - 1))}%"
-
-
-def _what_would_settle(
-    before: Summary, after: Summary, interval: Interval, tolerance: float, judged: int, drifts: bool
-) -> str:
-    ways = []
-    for count in _MORE_PROCESSES:
-        earlier, later = (
-            replace(
-                side,
-                count=max(count, side.count),
-                degrees_of_freedom=max(count - 1, side.degrees_of_freedom),
-            )
-            for side in (before, after)
-        )
-        narrower = between_runs(earlier, later, judged, drifts=drifts)
-        if outcome_of(narrower, tolerance) != "inconclusive":
-            ways.append(f"more runs, about {count} processes a side")
-            break
-    ways.append(_wider_tolerance(interval))
-    noise = max(before.noise, after.noise)
-    ways += [f"a quieter machine (the noise is {noise:.0%})", "or `tfverify ab`"]
-    return f"to settle it: {', '.join(ways)}"
-
-
-def _judgement(
-    benchmark: Benchmark,
-    metric: str,
-    interval: Interval,
-    tolerance: float,
-    outcome: Outcome,
-    notes: list[str],
-) -> Judgement:
-    unbelievable = metric == STEP and outcome == "faster" and interval.ratio < _UNBELIEVABLE
-    if unbelievable:
-        notes = [
-            *notes,
-            f"{1 / interval.ratio:.1f} times as fast is hard to believe: see that both sides do "
-            "the same work",
-        ]
-    return Judgement(
-        id=benchmark.id,
-        gpu=benchmark.gpu,
-        metric=metric,
-        outcome=outcome,
-        tolerance_percent=tolerance,
-        ratio=interval.ratio,
-        low=interval.low,
-        high=interval.high,
-        unbelievable=unbelievable,
-        notes=tuple(notes),
+def _with_many_processes(side: Summary) -> Summary:
+    count = max(_MANY_PROCESSES, side.whole.count)
+    whole, core = (
+        dataclasses.replace(levels, count=count, degrees_of_freedom=count - 1)
+        for levels in (side.whole, side.core)
     )
+    return dataclasses.replace(side, whole=whole, core=core)
 
 
-def not_comparable(benchmark: Benchmark, why: str, metric: str = STEP) -> Judgement:
-    return Judgement(
-        id=benchmark.id, gpu=benchmark.gpu, metric=metric, outcome="not comparable", notes=(why,)
-    )
-
-
-def _explanations(before: Conditions | None, after: Conditions | None) -> Iterator[str]:
-    before, after = before or Conditions(), after or Conditions()
-    for clock, was, now in (
-        ("GPU's", before.clock_mhz, after.clock_mhz),
-        ("memory", before.memory_clock_mhz, after.memory_clock_mhz),
-    ):
-        if was and now and now < 0.97 * was:
-            yield f"the {clock} clock was {now} MHz, against {was}"
-    if reasons := [
-        reason for reason in after.throttle_reasons if reason not in before.throttle_reasons
-    ]:
-        heat = f", at up to {after.hottest_celsius} C" if after.hottest_celsius else ""
-        yield f"the GPU was throttled ({', '.join(reasons)}){heat}"
-    if after.other_users:
-        yield f"the GPU was shared with {', '.join(after.other_users)}"
-
-
-def _judge_metric(
-    after: Benchmark,
-    metric: str,
-    sides: tuple[Samples, Samples],
-    tolerance: float,
-    family: ComparisonFamily,
-) -> Judgement:
-    earlier, later = map(Summary.of, sides)
-    judged = family.judged
-    if metric == STEP and after.id in family.noise_before and after.id in family.noise_after:
-        earlier, later = (
-            family.noise_before[after.id].applied_to(earlier),
-            family.noise_after[after.id].applied_to(later),
+def _what_was_seen(before: Summary, after: Summary, judged: int) -> Iterator[str]:
+    if stall_change(before, after, judged)[0] > 0.02:
+        typical, stalls = math.expm1(after.typical - before.typical), after.stalls
+        change = f"changed by {typical:+.0%}" if abs(typical) >= 0.02 else "is unchanged"
+        yield (
+            f"the typical step {change}, and {stalls.share:.0%} of the samples take "
+            f"{stalls.factor:.2g} times as long"
         )
-    # The looser tolerances of the other figures are their allowance for drift.
-    drifts = metric == STEP
-    interval = between_runs(earlier, later, judged, drifts=drifts)
-    outcome = outcome_of(interval, tolerance)
-    notes = []
-    if min(map(len, sides)) < FEWEST_PROCESSES:
-        outcome = "inconclusive"
+    if slow := after.slow_outliers:
+        ending = ", and it did not recur" * (not slow[1:] and not after.has_unexplained_outlier)
+        yield (
+            f"{len(slow)} of {after.whole.count} processes took {math.exp(min(slow)):.3g} times as "
+            f"long as the rest{' or more' * bool(slow[1:])}{ending}"
+        )
+    if len(before.outliers) == 1:
+        yield "one of the baseline's processes lay far from the rest, and was set aside"
+
+
+def _judge_samples(
+    after: Benchmark, metric: str, sides: tuple[Summary, Summary], bounds: Bounds, judged: int
+) -> Judgement:
+    # A first call's looser tolerance is its allowance for drift.
+    compared = functools.partial(
+        between_runs, judged=judged, drifts=metric == STEP, shares_host=after.bound != "device"
+    )
+    interval = compared(*sides)
+    judgement = judgement_of(after.key, metric, interval, bounds)
+    notes = (
+        list(_what_was_seen(*sides, judged))
+        if metric == STEP or judgement.outcome == "inconclusive"
+        else []
+    )
+    if min(side.whole.count for side in sides) < FEWEST_PROCESSES:
+        judgement = replace(judgement, outcome="inconclusive")
         notes.append(f"to settle it: more runs, with at least {FEWEST_PROCESSES} processes a side")
-    elif outcome == "inconclusive":
-        notes.append(_what_would_settle(earlier, later, interval, tolerance, judged, drifts))
-    if drifts and (outliers := earlier.outliers + later.outliers):
-        notes.append(
-            f"{outliers} of {sum(map(len, sides))} processes lay far from the rest, and were set "
-            "aside"
-        )
-    return _judgement(after, metric, interval, tolerance, outcome, notes)
-
-
-def _judge_memory(
-    after: Benchmark, was: Sequence[float], now: Sequence[float], tolerance: float
-) -> Judgement:
-    """Each process's autotuner may add another workspace, so each side's least is compared.
-
-    All the later processes may by chance have taken a large one. Growth therefore counts as
-    proven only if the most that a process took has grown too.
-    """
-    least, most = min(now) / min(was), max(now) / max(was)
-    interval = Interval(ratio=least, low=min(least, most), high=least)
-    outcome = outcome_of(interval, tolerance)
-    if outcome == "slower" and min(len(was), len(now)) < FEWEST_PROCESSES:
-        outcome = "inconclusive"
-    advice = f"to settle it: more runs, or {_wider_tolerance(interval)}"
-    notes = [advice] if outcome == "inconclusive" else []
-    return _judgement(after, MEMORY, interval, tolerance, outcome, notes)
+    elif judgement.outcome == "inconclusive":
+        passes = tolerance_that_passes(after.id if metric == STEP else metric, interval)
+        if sides[1].slow_outliers:
+            notes.append("to settle it: more processes, which show how often that happens")
+        elif (
+            outcome_of(compared(sides[0], _with_many_processes(sides[1])), bounds) != "inconclusive"
+        ):
+            notes.append(f"to settle it: more processes; {passes}")
+        else:
+            noise = f"the baseline's processes differ by {sides[0].usual.between:.0%}"
+            notes.append(f"more processes may fail to settle it, as {noise}; {passes}")
+    return replace(judgement, notes=tuple(notes))
 
 
 def _which_side_slowed(before: Benchmark, after: Benchmark, step: Judgement) -> Side:
@@ -189,38 +105,67 @@ def _which_side_slowed(before: Benchmark, after: Benchmark, step: Judgement) -> 
     return "host" if now * ratio - was >= (ratio - 1) / 2 else "device"
 
 
+def _bound(before: Benchmark, after: Benchmark) -> Side:
+    """Work that filled the card on either side is held to the card's tolerance."""
+    return "host" if after.is_host_bound and before.bound != "device" else "device"
+
+
+def _explained(step: Judgement, before: Benchmark, after: Benchmark) -> Judgement:
+    ratio, step = step.ratio or 1, replace(step, bound=_bound(before, after))
+    if step.outcome in ("slower", "inconclusive") and ratio > 1:
+        step = replace(
+            step, notes=(*explanations(before.conditions, after.conditions), *step.notes)
+        )
+    if step.outcome == "faster" and ratio < _UNBELIEVABLE:
+        doubt = f"{1 / ratio:.1f} times as fast is hard to believe: see that both do the same work"
+        return replace(step, unbelievable=True, notes=(*step.notes, doubt))
+    return replace(
+        step, slowed=_which_side_slowed(before, after, step) if step.outcome == "slower" else ""
+    )
+
+
+def _judge_step(
+    before: Benchmark, after: Benchmark, tolerances: Tolerances, family: ComparisonFamily
+) -> Judgement:
+    earlier, later = Summary.of(before.samples), Summary.of(after.samples)
+    if after.id in family.noise_before and after.id in family.noise_after:
+        earlier = family.noise_before[after.id].applied_to(earlier)
+        later = family.noise_after[after.id].applied_to(later)
+    bounds = tolerances.bounds(after.id, host_bound=_bound(before, after) == "host")
+    return _explained(
+        _judge_samples(after, STEP, (earlier, later), bounds, family.judged), before, after
+    )
+
+
+def _first_calls(seconds: Sequence[float]) -> Summary:
+    """The first process of a run fills the disk's and the driver's caches for the others."""
+    summary = Summary.of([[value] for value in seconds])
+    is_cold = (
+        summary.slow_outliers and seconds[0] == max(seconds) and len(seconds) > FEWEST_PROCESSES
+    )
+    return Summary.of([[value] for value in seconds[1:]]) if is_cold else summary
+
+
 def _judge_one(
     before: Benchmark, after: Benchmark, tolerances: Tolerances, family: ComparisonFamily
 ) -> Iterator[Judgement]:
     if before.workload != after.workload:
-        yield not_comparable(
-            after, f"the workload changed from {before.workload} to {after.workload}"
-        )
+        why = f"the workload changed from {before.workload} to {after.workload}"
+        yield not_comparable(after.key, STEP, why)
         return
-    step = _judge_metric(
-        after, STEP, (before.samples, after.samples), tolerances.percent(after.id), family
-    )
-    if step.outcome in ("slower", "inconclusive") and (step.ratio or 0) > 1:
-        why = [
-            f"this may explain it: {cause}"
-            for cause in _explanations(before.conditions, after.conditions)
-        ]
-        step = msgspec.structs.replace(step, notes=(*why, *step.notes))
-    if step.outcome == "slower":
-        step = msgspec.structs.replace(step, slowed=_which_side_slowed(before, after, step))
-    yield step
+    yield _judge_step(before, after, tolerances, family)
     for metric, was, now in (
         (FIRST_CALL, before.first_call_s, after.first_call_s),
         (MEMORY, before.peak_memory_mib, after.peak_memory_mib),
     ):
-        tolerance = tolerances.percent(after.id, metric)
+        bounds = tolerances.bounds(after.id, metric)
         if was and now and metric == MEMORY:
-            yield _judge_memory(after, was, now, tolerance)
+            yield judge_memory(after.key, was, now, bounds)
         elif was and now:
-            sides = ([[value] for value in was], [[value] for value in now])
-            yield _judge_metric(after, metric, sides, tolerance, family)
+            sides = _first_calls(was), _first_calls(now)
+            yield _judge_samples(after, metric, sides, bounds, family.judged)
         elif was:
-            yield not_comparable(after, "the later run did not measure it", metric)
+            yield not_comparable(after.key, metric, "the later run did not measure it")
 
 
 def judge(
@@ -237,51 +182,57 @@ def judge(
         if benchmark.key in earlier:
             judgements += _judge_one(earlier.pop(benchmark.key), benchmark, tolerances, family)
         else:
-            judgements.append(not_comparable(benchmark, "the baseline does not have it"))
+            judgements.append(not_comparable(benchmark.key, STEP, "the baseline does not have it"))
     return judgements + [
-        not_comparable(benchmark, "the later run does not have it")
-        for benchmark in earlier.values()
+        not_comparable(key, STEP, "the later run does not have it") for key in earlier
+    ]
+
+
+def too_noisy_for_a_baseline(
+    benchmarks: Sequence[Benchmark], tolerances: Tolerances, room: float = 0
+) -> list[Judgement]:
+    """Those that would not pass against themselves, with this share of the bound to spare."""
+    return [
+        j
+        for j in judge(benchmarks, benchmarks, tolerances)
+        if j.outcome == "inconclusive"
+        or (
+            j.metric == STEP
+            and (j.high or 1) - 1 > (1 - room) * (j.pass_percent or j.tolerance_percent) / 100
+        )
     ]
 
 
 def device_bound_only(
     judgements: Iterable[Judgement], baseline: Sequence[Benchmark], run: Sequence[Benchmark]
 ) -> Iterator[Judgement]:
-    """For a run whose CPU may not be the baseline's. What the host decides is only shown."""
+    """For a run on another CPU than the baseline's. What the host decides is only shown."""
     was, now = ({benchmark.key: benchmark.bound for benchmark in side} for side in (baseline, run))
     for judgement in judgements:
-        key, change = (
-            (judgement.id, judgement.gpu),
-            functools.partial(msgspec.structs.replace, judgement),
-        )
-        if judgement.ratio is None or (now[key] == "device" and judgement.metric != FIRST_CALL):
-            yield judgement
-        elif (
-            was[key] == "device"
-            and judgement.metric == STEP
-            and verdict_of([judgement]) != "passed"
+        key, is_step = (judgement.id, judgement.gpu), judgement.metric == STEP
+        if (
+            judgement.ratio is None
+            or judgement.metric == MEMORY
+            or (is_step and now[key] == "device")
         ):
+            yield judgement
+        elif is_step and was[key] == "device" and verdict_of([judgement]) != "passed":
             note = "it was device-bound and is now host-bound; record a baseline on this CPU"
-            yield change(outcome="inconclusive", slowed="", notes=(note,))
+            yield replace(judgement, outcome="inconclusive", slowed="", notes=(note,))
         else:
-            yield change(outcome="not judged", slowed="", unbelievable=False, notes=())
+            yield replace(judgement, outcome="not judged", slowed="", unbelievable=False, notes=())
 
 
 def judge_pairs(
     first: Benchmark, second: Benchmark, tolerances: Tolerances, judged: int
 ) -> Judgement:
     """For `ab`, where the two sides' samples were taken in turn."""
-    tolerance = tolerances.percent(second.id)
+    bounds = tolerances.bounds(second.id, host_bound=_bound(first, second) == "host")
     interval = between_pairs(first.samples, second.samples, judged)
-    outcome = (
-        outcome_of(interval, tolerance)
-        if len(first.samples) >= FEWEST_PROCESSES
-        else "inconclusive"
-    )
-    advice = (
-        f"to settle it: more pairs (a larger --time-budget), {_wider_tolerance(interval)}, or a "
-        "quieter machine"
-    )
-    return _judgement(
-        second, STEP, interval, tolerance, outcome, [advice] if outcome == "inconclusive" else []
-    )
+    judgement = judgement_of(second.key, STEP, interval, bounds)
+    if judgement.outcome == "inconclusive" or len(first.samples) < FEWEST_PROCESSES:
+        advice = (
+            f"to settle it: a larger --time-budget; {tolerance_that_passes(second.id, interval)}"
+        )
+        judgement = replace(judgement, outcome="inconclusive", notes=(advice,))
+    return _explained(judgement, first, second)

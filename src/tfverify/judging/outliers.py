@@ -10,14 +10,23 @@ from tfverify.judging.tolerances import Tolerances
 from tfverify.judging.verdict import gated_by
 from tfverify.report.format import Comparison, Report
 from tfverify.stats.fleet import FEWEST_IN_A_GROUP, outlier_limit
-from tfverify.stats.interval import level_and_error
+from tfverify.stats.summary import Samples, Summary
 
 
 class _Member(NamedTuple):
     host: str
     gpu: int | None
-    level: float
-    error: float
+    # Its log step time without stalls and with them, each with its standard error.
+    levels: tuple[tuple[float, float], ...]
+
+
+def _levels(samples: Samples) -> tuple[tuple[float, float], ...]:
+    side = Summary.of(samples)
+    steps, stalls = side.whole if side.has_unexplained_outlier else side.usual, side.stalls
+    return (
+        (steps.level, math.sqrt(steps.variance)),
+        (steps.level + stalls.cost, math.sqrt(steps.variance + stalls.variance)),
+    )
 
 
 def _standings(nodes: Iterable[Node], tolerances: Tolerances) -> Iterator[Standing]:
@@ -32,15 +41,29 @@ def _standings(nodes: Iterable[Node], tolerances: Tolerances) -> Iterator[Standi
         mixed = len(set(cards.values())) > 1
         for benchmark in report.benchmarks if report else ():
             card = cards.get(benchmark.gpu or 0, "") if mixed else ""
-            member = _Member(node.host, benchmark.gpu, *level_and_error(benchmark.samples))
+            member = _Member(node.host, benchmark.gpu, _levels(benchmark.samples))
             groups[benchmark.id, benchmark.workload, hardware, card].append(member)
     judged = sum(map(len, groups.values()))
     for (id, *_), members in groups.items():
         if len(members) >= FEWEST_IN_A_GROUP:
-            levels, errors = [m.level for m in members], [m.error for m in members]
-            centre, limit = outlier_limit(levels, errors, tolerances.percent(id), judged)
-            for host, gpu, level, _ in members:
-                yield Standing(host, id, gpu, math.exp(level - centre), level - centre > limit)
+            yield from _in_a_group(id, members, tolerances.percent(id), judged)
+
+
+def _in_a_group(id: str, members: list[_Member], percent: float, judged: int) -> Iterator[Standing]:
+    """A few stalls make a total noisy, so a host stands out by either figure."""
+    limits = [
+        outlier_limit(
+            [level for level, _ in figures], [error for _, error in figures], percent, judged
+        )
+        for figures in zip(*(member.levels for member in members), strict=True)
+    ]
+    for host, gpu, levels in members:
+        above = [
+            (level - centre, limit)
+            for (level, _), (centre, limit) in zip(levels, limits, strict=True)
+        ]
+        beyond = [distance for distance, limit in above if distance > limit]
+        yield Standing(host, id, gpu, math.exp(max(beyond, default=above[0][0])), bool(beyond))
 
 
 def _against_its_group(report: Report, standings: Sequence[Standing]) -> Comparison:

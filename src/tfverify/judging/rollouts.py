@@ -11,7 +11,7 @@ from tfverify.judging.tolerances import Tolerances
 from tfverify.judging.verdict import gated_by
 from tfverify.report.format import STEP, Comparison
 from tfverify.stats.fleet import Noise
-from tfverify.stats.interval import Summary
+from tfverify.stats.summary import Summary
 
 
 def _pooled_noise(nodes: Iterable[Node]) -> dict[str, dict[str, Noise]]:

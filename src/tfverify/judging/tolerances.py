@@ -3,13 +3,38 @@
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tfverify.errors import UsageError
-from tfverify.report.format import FIRST_CALL, MEMORY, STEP
+from tfverify.report.format import (
+    ARITHMETIC,
+    BANDWIDTH,
+    CARD_METRICS,
+    FIRST_CALL,
+    LINK,
+    MEMORY,
+    STEP,
+)
 
 # A first call holds tracing and autotuning, and is one figure a process. Peak memory moves with
-# the algorithms that cuDNN picks.
-_DEFAULTS = {STEP: 5.0, FIRST_CALL: 100.0, MEMORY: 25.0}
+# the algorithms that cuDNN picks. A link's speed moves with the socket that its buffer is on.
+_DEFAULTS = {
+    STEP: 5.0,
+    FIRST_CALL: 100.0,
+    MEMORY: 25.0,
+    ARITHMETIC: 5.0,
+    BANDWIDTH: 5.0,
+    LINK: 35.0,
+}
+# A host is too noisy to rule out 5% in minutes.
+_HOST_BOUND_PASS = 20.0
+
+
+class Bounds(NamedTuple):
+    """A slowdown that is shown to exceed `alarm` fails. Otherwise `passing` must be ruled out."""
+
+    alarm: float
+    passing: float
 
 
 @dataclass(frozen=True)
@@ -17,9 +42,15 @@ class Tolerances:
     given: dict[str, float] = field(default_factory=dict)
 
     def percent(self, benchmark: str, metric: str = STEP) -> float:
-        if metric == STEP:
-            return self.given.get(benchmark, self.given.get(STEP, _DEFAULTS[STEP]))
-        return self.given.get(metric, max(_DEFAULTS[metric], self.percent(benchmark)))
+        general = self.given.get(benchmark, self.given.get(STEP))
+        if metric in (STEP, ARITHMETIC, BANDWIDTH) and general is not None:
+            return general if metric == STEP else self.given.get(metric, general)
+        return self.given.get(metric, max(_DEFAULTS[metric], general or 0))
+
+    def bounds(self, benchmark: str, metric: str = STEP, *, host_bound: bool = False) -> Bounds:
+        percent = self.percent(benchmark, metric)
+        by_default = metric == STEP and self.given.keys().isdisjoint((benchmark, STEP))
+        return Bounds(percent, _HOST_BOUND_PASS if host_bound and by_default else percent)
 
 
 def parse_tolerances(values: Iterable[str], benchmarks: Collection[str]) -> Tolerances:
@@ -33,7 +64,7 @@ def parse_tolerances(values: Iterable[str], benchmarks: Collection[str]) -> Tole
             percent = math.nan
         if not 0 <= percent <= 1e6:
             raise UsageError(f"--tolerance {value}: must be a percentage of 0 or more, such as 5")
-        names = [FIRST_CALL, MEMORY, *sorted(benchmarks)]
+        names = [FIRST_CALL, MEMORY, *CARD_METRICS, *sorted(benchmarks)]
         if name and name not in names:
             raise UsageError(f"--tolerance {value}: {name!r} is none of {', '.join(names)}")
         given[name or STEP] = percent

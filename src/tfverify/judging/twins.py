@@ -9,7 +9,7 @@ from tfverify.judging.comparison import ComparisonFamily, judge
 from tfverify.judging.tolerances import Tolerances
 from tfverify.report.format import STEP, Judgement
 from tfverify.report.samples import Benchmark
-from tfverify.stats.interval import step_s
+from tfverify.stats.summary import step_s
 
 
 def slower_than_twins(

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tfverify.diagnosis.findings import Finding
 from tfverify.diagnosis.rules.run import INTERRUPTED, NOTHING_VERIFIED
-from tfverify.judging.comparison import verdict_of
+from tfverify.judging.outcomes import verdict_of
 from tfverify.layers import COMPUTE, SPEED
 from tfverify.report.format import Check, Comparison, Policy, Report, Verdict
 

@@ -9,7 +9,7 @@ from tfverify.judging.verdict import worst
 from tfverify.render import views, wording
 from tfverify.render.page import Curve, Page, Table
 from tfverify.report.format import FOREIGN, FORMAT, Check, Report, hardware
-from tfverify.stats.interval import step_s
+from tfverify.stats.summary import step_s
 
 
 def history(reports: Sequence[Report], counting: Sequence[Node]) -> Page:

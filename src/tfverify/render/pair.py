@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from tfverify.judging.comparison import verdict_of
 from tfverify.judging.differences import ABSENT
+from tfverify.judging.outcomes import verdict_of
 from tfverify.render import views, wording
 from tfverify.render.page import Bars, Page, Strips, Table
 from tfverify.report.format import (
@@ -63,6 +63,7 @@ class _Row:
         steps = (self.a, self.b) if self.judgement.metric == STEP else (None, None)
         fields = msgspec.structs.asdict(self.judgement) | {"notes": "; ".join(self.judgement.notes)}
         added = {"slowed": fields.pop("slowed"), "speedup": self.speedup}
+        added |= {name: fields.pop(name) for name in ("pass_percent", "bound")}
         return fields | views.figures(steps[0], "_a") | views.figures(steps[1], "_b") | added
 
     def cells(self, several_gpus: bool) -> tuple[str, ...]:
@@ -180,7 +181,7 @@ def pair(
     def matters(row: _Row) -> bool:
         if row.judgement.metric == STEP:
             return bool(verdict or (row.a and row.b))
-        return bool(verdict) and row.case().outcome == "failed"
+        return bool(verdict) and (row.case().outcome == "failed" or bool(row.judgement.notes))
 
     shown = [row for row in rows if verbose or matters(row)]
     several, columns = len({row.judgement.gpu for row in shown}) > 1, 5 if judged else 4
@@ -188,7 +189,7 @@ def pair(
     note = "* The batches differ, so this is by throughput." * any(
         row.by_throughput for row in shown
     )
-    if lone := sum(row.judgement.metric == STEP for row in rows if row not in shown):
+    if lone := sum(row.judgement.metric == STEP and not (verbose or matters(row)) for row in rows):
         note = f"{note} Only one side has {lone} more; see -v.".lstrip()
     checks = _differing_checks(a, b)
     bad = [check for check in checks if verbose or {check.before, check.after} & _BAD]

@@ -16,7 +16,7 @@ from tfverify.report.format import (
     hardware,
 )
 from tfverify.report.samples import Benchmark
-from tfverify.stats.interval import step_s
+from tfverify.stats.summary import step_s
 
 
 def changes_table(title: str, found: Sequence[Change], names: tuple[str, str]) -> Table:

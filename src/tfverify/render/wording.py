@@ -20,7 +20,7 @@ from tfverify.report.format import (
     Report,
 )
 from tfverify.report.samples import Benchmark
-from tfverify.stats.interval import step_s
+from tfverify.stats.summary import step_s
 
 NOT_A_GATE = "This is not a gate; --gate makes it one."
 _HEADLINES = {Group.HEALTH: "a device is not healthy", Group.FLEET: "the host gave no report"}
@@ -78,6 +78,8 @@ def ratio(judgement: Judgement) -> str:
 
 def describe_judgement(judgement: Judgement) -> str:
     figures = f", {ratio(judgement)} against a tolerance of {judgement.tolerance_percent:g}%"
+    if judgement.pass_percent and judgement.outcome != "slower":
+        figures = f", {ratio(judgement)}, where a pass must rule out {judgement.pass_percent:g}%"
     name = label(judgement.id, judgement.gpu, judgement.metric)
     side = [f"the {judgement.slowed} got slower"] * bool(judgement.slowed)
     return "; ".join(

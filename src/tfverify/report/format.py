@@ -16,6 +16,9 @@ from tfverify.report.samples import Benchmark, Side
 FORMAT = 1
 LEVELS = ("install", "standard", "full")
 STEP, FIRST_CALL, MEMORY = "step", "first-call", "memory"
+# A card's own speeds, which are judged under the id CARD.
+CARD = "card"
+CARD_METRICS = ARITHMETIC, BANDWIDTH, LINK = "arithmetic", "bandwidth", "link"
 Outcome = Literal[
     "within tolerance", "faster", "slower", "inconclusive", "not comparable", "new", "not judged"
 ]
@@ -65,6 +68,10 @@ class Judgement(Record, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     # For a step that is slower.
     slowed: Side = ""
+    # The slowdown that a pass has to rule out, where that is not the tolerance.
+    pass_percent: float | None = None
+    # For a step: which side sets its pace.
+    bound: Side = ""
 
 
 class Comparison(Record, frozen=True):

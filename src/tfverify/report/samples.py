@@ -58,6 +58,10 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
         return self.id, self.gpu
 
     @property
+    def is_host_bound(self) -> bool:
+        return self.gpu is None or self.bound == "host"
+
+    @property
     def workload(self) -> str:
         """Figures compare only where this is the same."""
         return f"version {self.workload_version}, batch {self.batch}, {self.precision}"

@@ -7,11 +7,15 @@ from msgspec.structs import replace
 
 from tfverify.judging import baselines
 from tfverify.judging.baselines import Baseline
+from tfverify.judging.comparison import too_noisy_for_a_baseline
 from tfverify.judging.verdict import enforces
 from tfverify.report.format import Comparison, Report, Verdict, new_report
 from tfverify.report.samples import Benchmark
 from tfverify.run.inspection import Inspection
 from tfverify.run.settings import Settings
+
+# A recording goes on until it would pass against itself with this share of each bound to spare.
+ROOM_IN_A_BASELINE = 0.4
 
 
 def draft(
@@ -78,6 +82,9 @@ class Gate:
         )
 
     def needs_more_samples(self, benchmarks: Sequence[Benchmark]) -> bool:
+        if self._settings.policy.recording and not self._settings.policy.gated:
+            tolerances = self._settings.tolerances
+            return bool(too_noisy_for_a_baseline(benchmarks, tolerances, ROOM_IN_A_BASELINE))
         comparison = self.compare(benchmarks)
         outcomes = (
             {judgement.outcome for judgement in comparison.judgements} if comparison else set()

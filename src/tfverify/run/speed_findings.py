@@ -7,12 +7,12 @@ from tfverify.benchmarks.specs import LARGE_PRODUCT
 from tfverify.diagnosis.findings import Finding
 from tfverify.diagnosis.rules.limits import software_underperforms
 from tfverify.diagnosis.rules.run import BASELINE_NOISY, GPU_SLOWER_THAN_TWINS, UNBELIEVABLE_SPEEDUP
-from tfverify.judging.comparison import judge
+from tfverify.judging.comparison import too_noisy_for_a_baseline
 from tfverify.judging.tolerances import Tolerances
 from tfverify.judging.twins import slower_than_twins
 from tfverify.render import wording
 from tfverify.report.format import Report
-from tfverify.stats.interval import step_s
+from tfverify.stats.summary import step_s
 
 
 def _slow_cards(report: Report, tolerances: Tolerances) -> Iterator[Finding]:
@@ -38,9 +38,8 @@ def speed_findings(report: Report, tolerances: Tolerances) -> Iterator[Finding]:
         if product and not (product.conditions and product.conditions.other_users):
             yield from software_underperforms(speed, product.per_second(step_s(product.samples)))
     if report.policy.recording:
-        against_itself = judge(report.benchmarks, report.benchmarks, tolerances)
-        if noisy := [j for j in against_itself if j.outcome == "inconclusive"]:
-            evidence = (f"{wording.label(j.id, j.gpu, j.metric)}: {j.notes[0]}" for j in noisy[:4])
+        if noisy := too_noisy_for_a_baseline(report.benchmarks, tolerances):
+            evidence = map(wording.describe_judgement, noisy[:4])
             yield BASELINE_NOISY.finding(evidence=evidence, severity="warning")
     for judgement in report.comparison.judgements if report.comparison else ():
         if judgement.unbelievable:

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tfverify.stats.interval import Summary, robust_spread
+from tfverify.stats.summary import Levels, Summary, robust_spread
 
 FEWEST_IN_A_GROUP = 3
 
@@ -36,7 +36,8 @@ class Noise:
     degrees_of_freedom: int
 
     @classmethod
-    def of(cls, sides: Sequence[Summary]) -> "Noise":
+    def of(cls, summaries: Sequence[Summary]) -> "Noise":
+        sides = [summary.core for summary in summaries]
         typical = statistics.median([side.between for side in sides])
         alike = [side for side in sides if side.between <= _SAME_NOISE * typical]
         between = math.sqrt(statistics.fmean(side.between**2 for side in alike))
@@ -47,6 +48,10 @@ class Noise:
         )
 
     def applied_to(self, side: Summary) -> Summary:
+        whole = side.whole if side.outliers else self._instead_of(side.whole)
+        return replace(side, whole=whole, core=self._instead_of(side.core))
+
+    def _instead_of(self, side: Levels) -> Levels:
         """A machine that is noisier than its kind keeps its own figures."""
         if side.between > _SAME_NOISE * self.between or side.within > _SAME_NOISE * max(
             self.within, self.between

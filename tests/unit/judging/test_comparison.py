@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 from collections import Counter
 
 import measure_gate
@@ -11,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import convert
 from msgspec.structs import replace
-from simulation import benchmark, quiet_samples
+from simulation import benchmark, noisy_samples, quiet_samples
 
 from tests.support import TESTS, machine, report, with_benchmark
 from tfverify.judging.comparison import judge
@@ -110,20 +111,120 @@ def test_changed_outputs_fail_a_gate_and_rounding_does_not(gate):
     assert gate(giving(0.1, 0.9), giving(0.2, 0.8)).status == 1
 
 
-def test_error_rates_on_a_quiet_machine():
-    unchanged, slower = (measure_gate.rates(measure_gate.quiet_runs(150, f)) for f in (1, 1.1))
+@pytest.mark.parametrize("live", [False, True], ids=["five processes", "repeated looks"])
+def test_error_rates_with_3_percent_of_noise_on_the_host(live):
+    same, host, card = (
+        measure_gate.rates(measure_gate.simulated_runs(60, 0.03, *factors), live)
+        for factors in ((1, 1), (1.3, 1), (1, 1.1))
+    )
 
-    assert unchanged["passed"] >= 0.95 and unchanged["slower"] == 0
-    assert slower["slower"] >= 0.95
+    assert same["passed"] >= 0.95 and same["slower"] == host["passed"] == 0
+    assert card["slower"] >= 0.95
 
 
 def test_error_rates_on_the_recorded_trace():
     same, slower, twice = (
         measure_gate.rates(list(measure_gate.trace_runs(measure_gate.OWN_TRACE, factor))[::5])
-        for factor in (1, 1.15, 2)
+        for factor in (1, 1.3, 2)
     )
 
     assert same["slower"] <= 0.02 and slower["passed"] <= 0.02 and twice["slower"] >= 0.8
+
+
+def edited(change, processes=5, **fields):
+    """`change` gives the factor for a process and a sample."""
+    samples = quiet_samples(random.Random(1), processes=processes)
+    changed = [[change(p, n) * s for n, s in enumerate(each)] for p, each in enumerate(samples)]
+    return report(benchmarks=(benchmark(changed, **fields),))
+
+
+@pytest.mark.parametrize(
+    ("change", "processes", "status", "words"),
+    [
+        (lambda p, n: 1 if n % 5 else 20, 5, 10, "typical step is unchanged, and 2"),
+        (lambda p, n: 1 if n else 20, 5, 10, "times as long"),
+        (lambda p, n: 2 if n >= 15 else 1, 5, 10, "typical step is unchanged"),
+        (lambda p, n: 1 if p else 10, 5, 11, "1 of 5 processes took"),
+        (lambda p, n: 1 if p or n else 200, 5, 11, "1 of 5 processes took"),
+        (lambda p, n: 1.3 if p < 2 else 1, 5, 11, "2 of 5 processes took"),
+        (lambda p, n: 1 if p else 10, 10, 0, "it did not recur"),
+        (lambda p, n: 1 if p % 5 else 10, 20, 10, "4 of 20 processes took"),
+        (lambda p, n: 1.2 if p else 10, 5, 10, "1 of 5 processes took"),
+        (lambda p, n: 1 if p else 0.5, 5, 0, "PASSED"),
+        (lambda p, n: 1 if p else 1.09, 5, 0, "1 of 5 processes took"),
+    ],
+    ids=[
+        "every fifth step",
+        "one step in each process",
+        "late throttling",
+        "one process",
+        "one stall",
+        "two throttled",
+        "a one-off",
+        "an outlier that recurs",
+        "an outlier among slow ones",
+        "one fast process",
+        "a mild outlier",
+    ],
+)
+def test_the_time_that_a_user_pays_is_judged(gate, change, processes, status, words):
+    done = gate(report(), edited(change, processes))
+    assert (done.status, words in done.out) == (status, True), done.out
+
+
+def test_stalls_that_the_baseline_has_too_are_no_slowdown(gate):
+    assert gate(*(edited(lambda p, n, k=k: 1 if (n + k) % 5 else 20) for k in (0, 1))).status != 10
+
+
+def test_an_outlier_in_the_baseline_hides_no_slowdown(gate):
+    assert gate(edited(lambda p, n: 1 if p else 10), report(1.2)).status == 10
+
+
+@pytest.mark.parametrize(
+    ("was", "now", "status"),
+    [
+        ([100] * 5, [100] + [1000] * 4, 10),
+        ([100] * 5, [100] * 4 + [1000], 11),
+        ([100] * 5, [100] * 9 + [1000], 0),
+        ([100] * 5, [100] + [200] * 4, 11),
+        ([100] * 4 + [1000], [100] + [1000] * 4, 10),
+    ],
+)
+def test_a_process_that_takes_far_more_memory_is_never_averaged_away(gate, was, now, status):
+    done = gate(*(with_benchmark(report(), peak_memory_mib=tuple(mib)) for mib in (was, now)))
+    assert (done.status, "times the memory" in done.out) == (status, True), done.out
+
+
+def test_a_cold_first_process_is_no_slow_first_call(gate):
+    sides = ((2.0,) * 5, (60.0, 2.0, 2.0, 2.0, 2.0))
+    assert gate(*(with_benchmark(report(), first_call_s=s) for s in sides)).status == 0
+
+
+@pytest.mark.parametrize(
+    ("fields", "factor", "options", "status"),
+    [
+        ({"bound": "host"}, 1.06, [], 0),
+        ({"gpu": None}, 1.06, [], 0),
+        ({"bound": "host"}, 1.3, [], 10),
+        ({"bound": "host"}, 1.06, ["--tolerance=5"], 11),
+        ({"bound": "host"}, 1.3, ["--tolerance=50"], 0),
+        ({"bound": "device"}, 1.06, [], 11),
+    ],
+)
+def test_host_bound_work_has_two_bounds_unless_a_tolerance_is_set(
+    gate, fields, factor, options, status
+):
+    before, after = (
+        report(benchmarks=(benchmark(noisy_samples(random.Random(seed), 0.03, f), **fields),))
+        for seed, f in ((0, 1), (0, factor))
+    )
+    assert gate(before, after, *options).status == status
+
+
+def test_the_tolerance_that_an_inconclusive_gate_names_passes(gate):
+    sides = report(), report(1.05, 1)
+    option = re.search(r"\((--tolerance \S+)\)", gate(*sides).out)[1]
+    assert gate(*sides, *option.split()).status == 0
 
 
 samples = st.lists(st.lists(st.floats(1e-6, 1e3), min_size=1, max_size=6), min_size=1, max_size=8)
