@@ -94,11 +94,25 @@ def cost(count: int, sample: Path, *options: str) -> str:
     )
 
 
+def growth(count: int) -> float:
+    """Seconds for `compare --gate` on two reports of this many benchmarks."""
+    rng = random.Random(0)
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        files = [Path(folder, name) for name in "ab"]
+        for file in files:
+            timed = tuple(benchmark(quiet_samples(rng), str(number)) for number in range(count))
+            write_report(new_report(True, verdict="passed", benchmarks=timed), file)
+        return min(
+            _seconds(lambda: tfverify(["compare", "--gate", *map(str, files)])) for _ in range(3)
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=500)
     parser.add_argument("--sample", type=Path, default=SAMPLE, help="the report to multiply")
     options = parser.parse_args()
+    print(f"gating 3,000 benchmarks takes {growth(3000) / growth(300):.1f} times as long as 300")
     for count in (200, 2000):
         print(cost(count, options.sample), flush=True)
     print(cost(2000, options.sample, "--redact"), flush=True)

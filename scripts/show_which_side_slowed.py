@@ -4,7 +4,6 @@ Run it in the environment that `tox run -e cuda --notest` makes. With a FOLDER, 
 kept there; tests/data/queueing.json has the benchmarks of one such recording.
 """
 
-import json
 import subprocess
 import sys
 import tempfile
@@ -27,8 +26,6 @@ def main() -> None:
             file = folder / f"{name}.json"
             run = [*tfverify, "run", "-k", "timed and mnist", f"--report={file}"]
             subprocess.run(run, env=variables(**delay), check=True, capture_output=True)
-            # One benchmark stands for a whole run here, so that it can be a baseline.
-            file.write_text(json.dumps({**json.loads(file.read_text()), "left_out": []}))
             if delay:
                 gate = [*tfverify, "compare", "--gate", str(folder / "nothing.json"), str(file)]
                 done = subprocess.run(gate, capture_output=True, text=True, check=False)

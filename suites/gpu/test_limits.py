@@ -10,7 +10,7 @@ from tfverify.fixtures.checks import AssertHealthy, Faulty, NotApplicable, Notes
 from tfverify.machine.facts import Gpu, Machine
 from tfverify.machine.probe_failures import failure_of
 from tfverify.machine.speeds import CardSpeed
-from tfverify.render.wording import throughput
+from tfverify.render.figures import throughput
 from tfverify.run.devices import DevicePool
 from tfverify.run.settings import Settings
 from tfverify.run.timings import Timings
@@ -38,7 +38,7 @@ def test_card_reaches_its_limits(
         if not (notes.findings or settings.has_share_floors):
             raise NotApplicable(f"GPU {gpu.index} was not measured: {error}") from None
 
-    notes.detail, notes.limits = f"GPU {gpu.index}: {speed}", (speed,)
+    notes.detail = f"GPU {gpu.index}: {speed}"
     notes.findings += limits.underperforms(machine, gpu, speed)
     for name, rate in zip(SHARE_FLOORS, (speed.arithmetic, speed.bandwidth), strict=True):
         if (rate.share or 0) < (floor := settings.floors.get(name, 0)):

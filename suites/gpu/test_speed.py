@@ -5,8 +5,8 @@ from tfverify.diagnosis.rules.run import OUT_OF_MEMORY
 from tfverify.fixtures import replay
 from tfverify.fixtures.checks import Faulty, NotApplicable, Notes, Undecided
 from tfverify.judging.outcomes import verdict_of
-from tfverify.render.wording import describe_judgement
-from tfverify.report.format import UNJUDGED
+from tfverify.render.figures import describe_judgement
+from tfverify.report.format import CARD, UNJUDGED, Judgement
 from tfverify.report.samples import Benchmark
 from tfverify.run.gate import Gate
 from tfverify.run.timings import Timings
@@ -36,18 +36,11 @@ def test_timed(
     replay.feed(benchmark, timing.benchmark())
 
 
-@pytest.mark.layer("speed")
-def test_as_fast_as_the_baseline(
-    timings: Timings, gate: Gate, benchmarked: Benchmark, notes: Notes
-) -> None:
-    """The benchmark is within the tolerance of the baseline's, or faster."""
-    comparison = gate.compare(timings.benchmarks())
-    if comparison is None:
-        raise NotApplicable("not compared: there is no baseline for this hardware")
-
-    own = [j for j in comparison.judgements if (j.id, j.gpu) == benchmarked.key]
+def _assert_as_fast(own: list[Judgement], gate: Gate, notes: Notes) -> None:
+    __tracebackhide__ = True
+    if not own:
+        raise NotApplicable("not compared: no baseline for this hardware has it")
     verdict = verdict_of(own)
-
     notes.detail = ". ".join(map(describe_judgement, own))
     if all(judgement.outcome in UNJUDGED for judgement in own):
         raise NotApplicable(notes.detail)
@@ -55,3 +48,20 @@ def test_as_fast_as_the_baseline(
         raise (Faulty if verdict == "slower" else Undecided)(notes.detail)
     if verdict != "passed":
         raise NotApplicable(notes.detail)
+
+
+@pytest.mark.layer("speed")
+def test_as_fast_as_the_baseline(
+    timings: Timings, gate: Gate, benchmarked: Benchmark, notes: Notes
+) -> None:
+    """The benchmark is within the tolerance of the baseline's, or faster."""
+    _assert_as_fast(timings.judgements[benchmarked.key], gate, notes)
+
+
+@pytest.mark.layer("speed")
+@pytest.mark.gpu_only
+def test_card_keeps_its_own_speeds(
+    timings: Timings, gate: Gate, target: Target, notes: Notes
+) -> None:
+    """The card's arithmetic, bandwidth and link are within the tolerance of the baseline's."""
+    _assert_as_fast(timings.judgements[CARD, target.gpu], gate, notes)

@@ -49,6 +49,7 @@ def test_the_standard_level_passes_on_a_2_gib_card_and_is_a_baseline(software_gp
         "tensorflow/software-matches-the-profile",
         "classifiers/labels-are-right",
         "speed/as-fast-as-the-baseline",
+        "speed/card-keeps-its-own-speeds",
         "across/copies-between-every-pair",
         "across/all-reduce-sums",
         "across/mirrored-step-matches-one-device",

@@ -245,3 +245,24 @@ def test_the_default_allocator_is_not_let_loose_beside_another_program(run, soft
     done = run("--level=install", "-k", "default_allocator or hello")
 
     assert done.outcomes("programs") == {"programs/default-allocator-leaves-room[gpu0]": "skipped"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "metric"), [({"gflops": 33_000}, "arithmetic"), ({"link_gb_per_s": 12}, "link")]
+)
+def test_a_card_is_held_to_its_own_speeds_in_the_baseline(run, software_gpu, changes, metric):
+    software_gpu(H100, H100)
+    assert run("--record-baseline").status == 0
+    software_gpu(H100, H100.but(**changes))
+
+    done = run("--baseline=reports/baselines")
+
+    assert done.status == 10 and f"card on GPU 1 ({metric})" in done.out.splitlines()[-1]
+    assert list(done.outcomes("speed/card-keeps").values()) == ["passed", "failed"]
+
+
+def test_copies_are_never_called_host_bound(run, software_gpu, script):
+    software_gpu(H100)
+    script(queueing=1)
+    done = run("--level=full", "-k", "timed and (copy or ptb)")
+    assert [each["bound"] for each in done.report["benchmarks"]] == ["host", *["device"] * 3]

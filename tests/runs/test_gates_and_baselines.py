@@ -1,4 +1,6 @@
 import json
+import re
+import shlex
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -25,7 +27,7 @@ def test_the_gate_from_recording_to_each_verdict(run, script):
     assert run(*gate, "--tolerance=30").status == 0
 
     script(slow=1, noise=0.2)
-    noisy = run("--baseline=reports/baselines", "--time-budget=2")
+    noisy = run("--baseline=reports/baselines", "--time-budget=2", "--tolerance=5")
     assert (noisy.status, "to settle it" in noisy.out) == (11, True)
     assert len(noisy.report["benchmarks"][0]["samples"]) > 5
     assert run("--time-budget=0").status == 0, "only a gate needs proof of speed"
@@ -98,9 +100,10 @@ def test_a_baseline_too_noisy_to_decide_anything_gets_a_warning(run, script):
     assert ids(run("--record-baseline").report, "warning") == []
     script(noise=0.2)
 
-    done = run("--record-baseline")
+    done = run("--record-baseline", "--tolerance=5", "--time-budget=2")
 
     assert (done.status, ids(done.report, "warning")) == (0, ["baseline-noisy"])
+    assert len(done.report["benchmarks"][0]["samples"]) > 5, "it tried more processes first"
     assert "a tolerance of" in finding(done.report, "baseline-noisy")["evidence"][0]
 
 
@@ -128,3 +131,80 @@ def test_our_benchmark_json_compares_like_a_report_and_anyone_elses_passes_no_ga
     assert (shown.status, first["ratio"], first["low"]) == (0, pytest.approx(0.5, rel=0.01), None)
     gated = command("compare", "--gate", "their-a.json", "their-b.json")
     assert gated.status == 11 and "gives no interval" in gated.out
+
+
+def follow(done):
+    """Runs the command that ends the last line."""
+    line = re.search(r": tfverify (run --continue .*)$", done.out.splitlines()[-1])[1]
+    return support.tfverify(*shlex.split(line), "--report=report.json")
+
+
+def make_one_process_slow():
+    written = json.loads(Path("report.json").read_text())
+    samples = written["benchmarks"][0]["samples"]
+    samples[0] = [10 * sample for sample in samples[0]]
+    Path("report.json").write_text(json.dumps(written))
+
+
+@pytest.mark.parametrize("more", [[], ["-k", "mnist-train-step"], ["--redact"]])
+def test_an_inconclusive_gate_is_settled_by_the_command_that_it_gives(run, script, more):
+    assert run("--record-baseline", *more).status == 0
+    script(outlier=Path("once").absolute())
+    Path("once").touch()
+
+    first = run("--baseline=reports/baselines", "--time-budget=0", *more)
+
+    assert first.status == 11 and "1 of 5 processes took" in first.out, first.out
+    assert support.tfverify("show", "report.json").out.endswith("--continue report.json\n")
+    second = follow(first)
+    assert (second.status, "it did not recur" in second.out) == (0, True), second.out + second.err
+    assert {len(each["samples"]) for each in second.report["benchmarks"]} == {10}
+    assert "rules out a slowdown of more than" in second.out.splitlines()[-1]
+
+
+def test_so_is_an_inconclusive_comparison(run, command):
+    assert run("--record-baseline", "--baseline-dir=my baselines").status == run().status == 0
+    make_one_process_slow()
+    assert follow(command("compare", "--gate", "my baselines", "report.json")).status == 0
+
+
+def test_within_its_budget_a_gate_settles_an_outlier_itself(run, script):
+    assert run("--record-baseline").status == 0
+    script(outlier=Path("once").absolute())
+    Path("once").touch()
+    done = run("--baseline=reports/baselines")
+    assert (done.status, len(done.report["benchmarks"][0]["samples"])) == (0, 10)
+
+
+def test_only_an_undecided_run_of_the_same_software_is_continued(run, script, monkeypatch):
+    gate = ("--baseline=reports/baselines", "--continue=report.json")
+    assert run("--record-baseline").status == 0
+    run(*gate).assert_refused("no run whose speed is still undecided")
+    assert run().status == 0
+    run("--continue=report.json").assert_refused("needs --baseline")
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    run(*gate).assert_refused("$OMP_NUM_THREADS has changed")
+    script(slow=2)
+    assert run(gate[0]).status == 10
+    run(*gate).assert_refused("no run whose speed is still undecided")
+
+
+def test_a_recording_says_what_becomes_of_the_earlier_ones(run, script):
+    assert "earlier recording" not in run("--record-baseline").out
+    assert "pooled with 1 earlier recording" in run("--record-baseline").out
+    script(slow=1.2)
+    assert "replaces 2 earlier recordings" in run("--record-baseline").out
+    assert run("--baseline=reports/baselines").status == 0
+
+
+def test_a_team_records_and_gates_its_own_model_alone(run, script):
+    Path("net.py").write_text("def build(): ...")
+    own = ("--workload=net.py", "-k", "own-net")
+    run("--record-baseline", "-k", "hello").assert_refused("needs a benchmark")
+    assert run(*own, "--record-baseline").status == 0
+
+    done = run(*own, "--baseline=reports/baselines")
+
+    assert done.status == 0 and "on 1 benchmark," in done.out.splitlines()[-1], done.out
+    script(slow=1.5)
+    assert run(*own, "--baseline=reports/baselines").status == 10

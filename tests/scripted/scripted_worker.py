@@ -4,6 +4,7 @@ SCRIPT_FAULTS   "function=action,..." or "module=action": segv, abort, hang, wro
                 wrong-once is wrong in a process's first call
 SCRIPT_SLOW     "FACTOR", or "DEVICE=FACTOR" for one value of CUDA_VISIBLE_DEVICES
 SCRIPT_NOISE    how far processes lie apart (default 0.001)
+SCRIPT_OUTLIER  a file; the first benchmark that can remove it is ten times as slow
 SCRIPT_QUEUEING the share of a step that goes on queueing (default 0.2)
 SCRIPT_FITS     the largest batch for which there is memory
 SCRIPT_OUTPUT   what a user's model gives
@@ -14,6 +15,7 @@ SCRIPT_PAUSE    how long each benchmark takes to start
 SCRIPT_LOG      a folder that gets a pickle of each call
 """
 
+import contextlib
 import ctypes
 import os
 import pickle
@@ -191,6 +193,9 @@ def _(workload: str, **arguments: Any) -> float:
     noise = random.uniform(-1, 1) * float(setting("NOISE", "0.001"))
     state.update(workload=workload, step=0.01 * (1 + noise))
     state["step"] *= float(factor) if device in ("", DEVICE) else 1
+    with contextlib.suppress(FileNotFoundError):
+        os.remove(setting("OUTLIER"))
+        state["step"] *= 10
     time.sleep(float(setting("PAUSE", "0")))
     return 1.0
 

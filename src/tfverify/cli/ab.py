@@ -121,6 +121,7 @@ def main(options: argparse.Namespace) -> int:
     changed = changed_outputs(a.benchmarks, b.benchmarks)
     comparison = Comparison(
         verdict="failed" if changed else verdict_of(judgements),
+        baseline="A",
         gated=True,
         reason=changed,
         judgements=tuple(judgements),

@@ -21,7 +21,7 @@ from tfverify.inputs.download import Unavailable, obtain
 from tfverify.inputs.images import image_files, read_image
 from tfverify.machine.environment import find_python
 from tfverify.machine.gather import read_files
-from tfverify.render import wording
+from tfverify.render import figures
 from tfverify.render.terminal import plain
 from tfverify.report.storage import to_json
 from tfverify.run import arguments
@@ -80,7 +80,7 @@ def _classify(worker: Worker, model: weights.Model, file: Path, pixels: Any) -> 
 
 
 def _print(entry: dict[str, Any]) -> None:
-    print(plain(f"{entry['image']} ({wording.duration(entry['seconds'])})"))
+    print(plain(f"{entry['image']} ({figures.duration(entry['seconds'])})"))
     print(
         *(f"  {guess['score']:.4f}  {guess['label']}" for guess in entry["top"]),
         sep="\n",
@@ -110,7 +110,7 @@ def _classify_all(
     # The first call traces and tunes, and is kept out of the images' times.
     start = _classify(worker, model, file, bundled.photos(model.size)[0])["seconds"]
     if not options.json:
-        print(plain(f"{model.title} on {place}; the first call took {wording.duration(start)}"))
+        print(plain(f"{model.title} on {place}; the first call took {figures.duration(start)}"))
     for path, pixels in images:
         entries.append({"image": str(path), **_classify(worker, model, file, pixels)})
         if not options.json:

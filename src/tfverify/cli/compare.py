@@ -20,8 +20,10 @@ from tfverify.judging import baselines
 from tfverify.judging.baselines import Baseline
 from tfverify.judging.differences import changes
 from tfverify.judging.fleet import are_one_machine, latest
+from tfverify.judging.hardware import renumbered
 from tfverify.judging.outliers import judge_fleet
 from tfverify.judging.rollouts import judge_roll_out
+from tfverify.judging.speed import compare
 from tfverify.judging.tolerances import Tolerances, parse_tolerances
 from tfverify.judging.verdict import of_pair
 from tfverify.render import fleet_views, views
@@ -29,6 +31,7 @@ from tfverify.render.history import history
 from tfverify.render.page import Page
 from tfverify.render.pair import pair
 from tfverify.render.side_names import side_names
+from tfverify.render.speed_wording import how_to_continue
 from tfverify.report.format import Report
 from tfverify.report.redaction import redact
 from tfverify.report.storage import report_files
@@ -61,16 +64,20 @@ def _pair(options: argparse.Namespace, first: Path, second: Path) -> Page:
     else:
         baseline, run = Baseline(str(first), read_run(first)), read_run(second)
     tolerances = _tolerances(options, [baseline.report, run])
-    comparison = baselines.compare(
-        baseline, run, tolerances, gated=options.gate, match=options.match
-    )
+    comparison = compare(baseline, run, tolerances, gated=options.gate, match=options.match)
     a, b = baseline.report, run
-    earlier = baselines.renumbered(a, b)
+    earlier = renumbered(a, b).benchmarks
     if options.redact:  # last, since it hides which card is which
         a, b = redact(a, "host-a"), redact(b, "host-b")
         comparison = replace(comparison, baseline="A", changes=changes(a.machine, b.machine))
     names = side_names([a, b], "AB" if options.redact else (baseline.name, str(second)))
-    return pair(a, b, earlier, comparison, of_pair(a, b, comparison), names, options.verbose)
+    page = pair(a, b, earlier, comparison, of_pair(a, b, comparison), names, options.verbose)
+    if page.verdict == "inconclusive":
+        files = ("A", "B") if options.redact else (str(first), str(second))
+        given = [f"--tolerance={value}" for value in options.tolerance or ()]
+        given += ["--match=gpu"] * (options.match == "gpu")
+        page.headline += how_to_continue(comparison, b, files[1], f"--baseline={files[0]}", *given)
+    return page
 
 
 def _files(path: Path) -> list[Path]:
@@ -96,6 +103,7 @@ def _page(options: argparse.Namespace) -> Page:
         reports = [node.report for node in (*before, *after) if node.report]
         return fleet_views.roll_out(
             judge_roll_out(before, after, _tolerances(options, reports), options.match),
+            "AFTER" if options.redact else str(paths[1]),
             gated=options.gate,
         )
     folder = Path(os.path.commonpath(paths)) if len({p.anchor for p in paths}) == 1 else None

@@ -26,7 +26,7 @@ from tfverify.run import arguments
 from tfverify.run.arguments import add_options
 
 # These are about this machine, or mean something else here.
-_NOT_PASSED_ON = ("--report", "--deadline", "--config")
+_NOT_PASSED_ON = ("--report", "--deadline", "--config", "--continue")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

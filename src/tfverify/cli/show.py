@@ -4,6 +4,7 @@ import argparse
 
 from tfverify.cli import output
 from tfverify.render import views
+from tfverify.render.speed_wording import how_to_continue
 from tfverify.report.redaction import redact
 from tfverify.run.arguments import add_options, path_option
 from tfverify.run.stored import read_run
@@ -18,4 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(options: argparse.Namespace) -> int:
     report = read_run(options.path)
     output.check(options, [options.path])
-    return output.show(views.single(redact(report) if options.redact else report), options)
+    page = views.single(redact(report) if options.redact else report)
+    if report.verdict == "inconclusive":
+        file = "REPORT" if options.redact else str(options.path)
+        page.headline += how_to_continue(report.comparison, report, file)
+    return output.show(page, options)

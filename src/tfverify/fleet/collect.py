@@ -12,7 +12,7 @@ from tfverify.fleet.hosts import alias_of
 from tfverify.fleet.reports import read_nodes
 from tfverify.fleet.ssh import RemoteRequest, no_report, visit
 from tfverify.progress import ProgressCallback
-from tfverify.render.wording import counted
+from tfverify.render.figures import counted
 from tfverify.report.format import Report, new_report
 from tfverify.report.redaction import redact
 from tfverify.report.storage import LIMIT_MIB, write_report

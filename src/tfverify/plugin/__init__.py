@@ -38,6 +38,8 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
 
     try:
         tests = config.option.tests or read_settings_file(config.option.config)[1].get("tests", [])
+        # A run that is continued may have had some.
+        tests = [*tests, *filter(None, [getattr(config.option, "continue")])]
         if not supervisor.is_needed(config, [*config.args, *tests]):
             return None
         internals.release_streams(config)

@@ -17,7 +17,6 @@ from tfverify.fixtures.checks import (
     NotSupported,
 )
 from tfverify.layers import COMPUTE, Needs
-from tfverify.machine.speeds import CardSpeed
 from tfverify.plugin import custom, selection
 from tfverify.render.terminal import finding_lines
 from tfverify.report.format import Check, CheckOutcome, Reason, Series
@@ -35,7 +34,6 @@ class Result(msgspec.Struct, frozen=True):
     check: Check
     findings: tuple[Finding, ...]
     curves: tuple[Series, ...] = ()
-    limits: tuple[CardSpeed, ...] = ()
     blocks_later_layers: bool = False
 
 
@@ -184,7 +182,7 @@ class Checking:
         )
         blocks = check.layer == COMPUTE.name and outcome in ("failed", "blocked")
         blocks = blocks and not item.get_closest_marker("blocks_nothing")
-        return Result(check, tuple(findings), notes.curves, notes.limits, blocks)
+        return Result(check, tuple(findings), notes.curves, blocks)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         result = result_of(report)

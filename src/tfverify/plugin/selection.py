@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tfverify.benchmarks.specs import Spec
-from tfverify.layers import ACROSS, COMPUTE, CUSTOM, LAYERS, Layer, Needs
+from tfverify.layers import ACROSS, COMPUTE, CUSTOM, LAYERS, SPEED, Layer, Needs
 from tfverify.machine.environment import read_if_there
 from tfverify.run.settings import Settings
 from tfverify.worker.process import Target
@@ -87,7 +87,7 @@ def _in_level(item: pytest.Item, settings: Settings) -> bool:
     return settings.level != "install" or layer_of(item).needs < Needs.RIGHT_VALUES
 
 
-def _run_order(item: pytest.Item) -> tuple[int, bool, int, int, bool, bool, bool]:
+def _run_order(item: pytest.Item) -> tuple[int, int, int, int, bool, bool, bool]:
     """Layer by layer, but one device's compute, workloads and timings before the next one's."""
     layer, compute = map(list(LAYERS.values()).index, (layer_of(item), COMPUTE))
     target = target_of(item)
@@ -95,7 +95,8 @@ def _run_order(item: pytest.Item) -> tuple[int, bool, int, int, bool, bool, bool
     timed, simplest = spec_of(item) is not None, subject(item.path) == "sessions"
     # A check that needs the device to itself ends the worker that the others share.
     last = timed, item.get_closest_marker("alone") is not None, not simplest
-    return min(layer, compute), layer_of(item) == ACROSS, device, layer, *last
+    after_every_device = layer * (layer_of(item) in (SPEED, ACROSS))
+    return min(layer, compute), after_every_device, device, layer, *last
 
 
 def _not_collected(config: pytest.Config, items: list[pytest.Item]) -> list[str]:
@@ -130,7 +131,11 @@ class Selection:
         # As with pytest's own node ids, the start of an id will do.
         unwanted = tuple(start.rstrip("*") for start in config.option.deselect or ())
         kept = [check for check in in_level if not check_id(check).startswith(unwanted)]
-        config.hook.pytest_deselected(items=[check for check in items if check not in kept])
+        if (earlier := self._settings.continued) and earlier.left_out:
+            ids = set(earlier.expected)
+            kept = [item for item in kept if check_id(item) in ids or not is_check(item)]
+        is_kept = set(kept)
+        config.hook.pytest_deselected(items=[check for check in items if check not in is_kept])
         items[:] = kept
         yield
         self.selected = {check_id(item): item for item in items}

@@ -5,14 +5,17 @@ import json
 import signal
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
+from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from tfverify.diagnosis.findings import Finding
 from tfverify.diagnosis.kinds import Kind
 from tfverify.diagnosis.rules.run import CUSTOM_CHECK_FAILED, INTERNAL_ERROR, INTERRUPTED
 from tfverify.errors import USAGE_EXIT, UsageError
 from tfverify.fixtures.checks import RUN
+from tfverify.judging.baselines import pool_for
 from tfverify.judging.verdict import EXIT_STATUS
 from tfverify.layers import SPEED
 from tfverify.plugin import custom, internals, parallel, selection, supervised, supervisor
@@ -22,11 +25,13 @@ from tfverify.plugin.junit import finish_junit
 from tfverify.plugin.selection import Selection
 from tfverify.progress import silent
 from tfverify.render import views, wording
+from tfverify.render.figures import counted
 from tfverify.render.page import Page
+from tfverify.render.speed_wording import how_to_continue
 from tfverify.report.format import Check, Report
 from tfverify.report.redaction import REDACTED, local_redactor, redact, redacted_json, redactor
 from tfverify.report.storage import to_json, write_report
-from tfverify.run import stored
+from tfverify.run import continuation, stored
 from tfverify.run.arguments import OPTIONS, RUN_OUTPUTS
 from tfverify.run.assembly import Run
 from tfverify.run.output_files import Outputs
@@ -43,6 +48,7 @@ def _settings(config: pytest.Config) -> Settings:
     options = argparse.Namespace(**vars(config.option) | dict.fromkeys(() if ours else RUN_OUTPUTS))
     options.strict = getattr(options, "strict", None) or None
     options.junitxml = getattr(options, "xmlpath", None)
+    options.continued = continuation.take_options(options)
     apply_settings(options, [*OPTIONS, "junitxml", *(RUN_OUTPUTS if ours else ())], "run")
     options.xmlpath = config.option.xmlpath = options.junitxml and str(options.junitxml)
     options.junitxml = None  # pytest writes it
@@ -60,6 +66,11 @@ def start(config: pytest.Config) -> None:
         option.tbstyle = "no"
         option.reportchars = "N" if option.reportchars == "fE" else option.reportchars
     settings, from_controller = _settings(config), getattr(config, "workerinput", {})
+    own = (
+        arg for arg in config.args if not selection.is_in_the_suite(selection.paths_of([arg])[0])
+    )
+    if tests := list(dict.fromkeys([*own, *map(str, settings.tests)])):
+        settings.in_force["tests"] = tests  # however they were given
     config.args += [str(path) for path in settings.tests if str(path) not in config.args]
     at_once = from_controller.get("workercount") or len(getattr(option, "tx", ())) or 1
     clean = local_redactor(settings.python, *config.args) if settings.redact else str
@@ -79,6 +90,15 @@ def start(config: pytest.Config) -> None:
     manager.register(Session(config, run, chosen, display))
     if getattr(option, "dist", "no") != "no":
         manager.register(parallel.XdistController(run))
+
+
+def _earlier_recordings(report: Report, folder: Path) -> Iterator[str]:
+    # As a later run would find them. Without its figures, it is no copy of the new recording.
+    found = pool_for(stored.read_baselines(folder), replace(report, benchmarks=()))
+    if found and (count := found[1].disagreeing):
+        yield f"It replaces {counted(count, 'earlier recording')} that it disagrees with."
+    if found and (count := found[1].agreeing):
+        yield f"It is pooled with {counted(count, 'earlier recording')} that it agrees with."
 
 
 def _only_lists(config: pytest.Config) -> bool:
@@ -134,22 +154,25 @@ class Session:
         if self._has_custom and not session.testsfailed:
             self._custom.refuse_empty(self._config.args)
             self._leave_report(INTERRUPTED.finding())
-        if run.settings.policy.recording and left_out:
-            raise pytest.UsageError(
-                f"--record-baseline needs a whole run, and this one leaves out {left_out[0]}"
-            )
+        run.gate.select(list(self._chosen.selected), left_out)
         for item in self._chosen.selected.values():
             target = selection.target_of(item)
             if target and (spec := selection.spec_of(item)):
                 run.timings.plan(target, spec)
             if target and (job := item.get_closest_marker("alone")):
                 run.pool.plan(job.args[0], target)
+        if run.settings.policy.recording and not (run.timings.has_plans or session.testsfailed):
+            raise pytest.UsageError(
+                "--record-baseline needs a benchmark, and this run selects none"
+            )
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
         if self._chosen.selected and not _only_lists(self._config):
             self._display(f"checking TensorFlow in {self._run.settings.python}", keep=True)
             self._run.inspection.complete()
+            if why := continuation.why_not(self._run.settings.continued, self._run.gate.draft()):
+                raise pytest.UsageError(why)
         return (yield)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -225,7 +248,6 @@ class Session:
             list(by_id.values()),
             [*met, *self._other_findings, *findings],
             [curve for result in results for curve in result.curves],
-            [speed for result in results for speed in result.limits],
             self._chosen.left_out,
         )
 
@@ -240,9 +262,9 @@ class Session:
             errors.append(f"error: {error}")
         try:
             if settings.policy.recording and report.verdict == "passed":
-                page.notes.append(
-                    f"Recorded the baseline: {stored.record(report, settings.baseline_dir)}"
-                )
+                path = stored.record(report, settings.baseline_dir)
+                page.notes.append(f"Recorded the baseline: {path}")
+                page.notes += _earlier_recordings(report, settings.baseline_dir)
             elif settings.policy.recording:
                 page.notes.append("No baseline was recorded: the run did not pass.")
         except UsageError as error:
@@ -260,6 +282,10 @@ class Session:
         page = views.single(report, verbose=config.option.verbose > 0)
         clean = self._redactor = redactor(whole) if settings.redact else None
         page.notes += filter(None, [(clean or str)(settings.note)])
+        if report.verdict == "inconclusive":
+            page.headline += how_to_continue(
+                report.comparison, report, (clean or str)(str(settings.report))
+            )
         errors = self._keep(report, page)
         if not self._failure_shown and (report.verdict != "passed" or errors):
             internals.report_failure(

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, astuple
 from tfverify.diagnosis.findings import Finding
 from tfverify.judging.differences import ABSENT, software
 from tfverify.judging.fleet import FleetResult, HostResult, Node, Standing
-from tfverify.render import wording
+from tfverify.render import figures, speed_wording, wording
 from tfverify.render.page import Map, Page, Table
 from tfverify.render.ranking import add_ranking
 from tfverify.report.format import FOREIGN, FORMAT, Check, CheckOutcome, hardware
@@ -69,7 +69,9 @@ def _why(host: HostResult) -> str:
     if report is None or host.verdict == "passed":
         return host.node.problem
     if comparison:
-        return wording.speed_sentence(comparison) if comparison.judgements else comparison.reason
+        return (
+            speed_wording.speed_sentence(comparison) if comparison.judgements else comparison.reason
+        )
     causes = ", ".join(finding.id for finding in report.findings if finding.is_error)
     return causes or wording.headline(report)
 
@@ -79,7 +81,7 @@ def _page(kind: str, result: FleetResult, shows_verdict: bool, note: str) -> Pag
     nodes = [host.node for host in result.hosts]
     hosts = [(host.node.host, host.verdict, _why(host)) for host in result.hosts]
     counts = Counter(host.verdict for host in result.hosts).most_common()
-    size = wording.counted(len(hosts), "host")
+    size = figures.counted(len(hosts), "host")
     headline = f"{size}: {', '.join(f'{count} {word}' for word, count in counts)}."
     page = Page(
         f"tfverify: a {kind} of {size}",
@@ -112,7 +114,7 @@ def _page(kind: str, result: FleetResult, shows_verdict: bool, note: str) -> Pag
         Table(
             "Outliers",
             ("host", "benchmark", "ratio"),
-            [(s.host, wording.label(s.id, s.gpu), f"{s.ratio:.3f}") for s in outliers],
+            [(s.host, figures.label(s.id, s.gpu), f"{s.ratio:.3f}") for s in outliers],
             note if standings else "Too few hosts have the same hardware to tell.",
         ),
         Table(
@@ -125,13 +127,13 @@ def _page(kind: str, result: FleetResult, shows_verdict: bool, note: str) -> Pag
     older = [(n.file, n.host, n.report.verdict if n.report else "") for n in result.superseded]
     if older:
         page.tables.append(Table("Passed over for a newer report", _OLDER, older))
-        page.headline += f" {wording.counted(len(older), 'older report')} did not count."
+        page.headline += f" {figures.counted(len(older), 'older report')} did not count."
     shared = [h for h in result.hosts if h.node.host.endswith(f" ({h.node.file})")]
     if standing := [host.node.file for host in shared if host.verdict != "passed"]:
         page.notes.append(wording.still_counts(standing))
     used = (node.report.settings.get("config") for node in nodes if node.report)
     for file, count in Counter(map(str, filter(None, used))).items():
-        page.notes.append(f"The run took settings from {file} on {wording.counted(count, 'host')}.")
+        page.notes.append(f"The run took settings from {file} on {figures.counted(count, 'host')}.")
     if partial := sum(bool(node.report and node.report.left_out) for node in nodes):
         page.headline += f" Partial runs, which left checks out: {partial} of {size}."
     page.data = {
@@ -170,12 +172,17 @@ def fleet(result: FleetResult, *, gated: bool, just_run: bool = False) -> Page:
     return page
 
 
-def roll_out(result: FleetResult, *, gated: bool) -> Page:
+def roll_out(result: FleetResult, after: str, *, gated: bool) -> Page:
     page = _page("roll-out", result, gated, "Step time after over step time before.")
     comparisons = [host.comparison for host in result.hosts if host.comparison]
     if swapped := sum(comparison.baseline_is_newer for comparison in comparisons):
-        hosts = wording.counted(swapped, "host")
+        hosts = figures.counted(swapped, "host")
         page.headline += f" For {hosts}, the report from after is older than that from before."
+    if page.verdict == "inconclusive" and any(map(speed_wording.can_be_continued, comparisons)):
+        page.headline += (
+            f" To add samples, run the inconclusive hosts again into a new folder inside {after}, "
+            "and compare again."
+        )
     changed = Counter(change for comparison in comparisons for change in comparison.changes)
     rows = [(*astuple(change), str(count)) for change, count in changed.most_common()]
     headers = ("what", "before", "after", "hosts")

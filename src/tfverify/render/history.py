@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tfverify.judging.differences import changes
 from tfverify.judging.fleet import Node
 from tfverify.judging.verdict import worst
-from tfverify.render import views, wording
+from tfverify.render import figures, views, wording
 from tfverify.render.page import Curve, Page, Table
 from tfverify.report.format import FOREIGN, FORMAT, Check, Report, hardware
 from tfverify.stats.summary import step_s
@@ -44,15 +44,15 @@ def history(reports: Sequence[Report], counting: Sequence[Node]) -> Page:
         drivers = [change.after for change in changed if change.what == "driver"]
         marks += [(number - 0.5, f"driver {driver}") for driver in drivers]
         steps = {benchmark.key: step_s(benchmark.samples) for benchmark in run.benchmarks}
-        cells = (wording.duration(steps[key]) if key in steps else "" for key in keys)
+        cells = (figures.duration(steps[key]) if key in steps else "" for key in keys)
         rows.append((when + " *" * len(drivers), run.verdict, *cells))
         for benchmark in run.benchmarks:
             # Unlike is never joined by a line.
             workload = f"{benchmark.workload}, on {hardware(run.device, run.machine)}"
-            series[wording.label(*benchmark.key), workload].append(
+            series[figures.label(*benchmark.key), workload].append(
                 (number, steps[benchmark.key], when)
             )
-    columns = (wording.label(id, gpu if several else None) for id, gpu in keys)
+    columns = (figures.label(id, gpu if several else None) for id, gpu in keys)
     page.tables = [
         Table(
             "Step times",

@@ -1,6 +1,6 @@
 """A page as one self-contained HTML file."""
 
-from tfverify.render import wording
+from tfverify.render import figures
 from tfverify.render.page import Page
 from tfverify.render.terminal import plain
 
@@ -16,4 +16,4 @@ def as_html(page: Page) -> str:
         lstrip_blocks=True,
     )
     environment.filters["plain"] = plain
-    return environment.get_template("page.html").render(page=page, wording=wording)
+    return environment.get_template("page.html").render(page=page, figures=figures)

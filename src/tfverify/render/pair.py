@@ -9,7 +9,7 @@ import msgspec
 
 from tfverify.judging.differences import ABSENT
 from tfverify.judging.outcomes import verdict_of
-from tfverify.render import views, wording
+from tfverify.render import figures, speed_wording, views, wording
 from tfverify.render.page import Bars, Page, Strips, Table
 from tfverify.report.format import (
     FORMAT,
@@ -39,7 +39,7 @@ class _Row:
 
     @property
     def name(self) -> str:
-        return wording.label(self.judgement.id, self.judgement.gpu, self.judgement.metric)
+        return figures.label(self.judgement.id, self.judgement.gpu, self.judgement.metric)
 
     @property
     def by_throughput(self) -> bool:
@@ -55,7 +55,7 @@ class _Row:
         if self.judgement.metric != STEP:
             return None
         if self.by_throughput and self.a and self.b:
-            return wording.rate(self.b) / wording.rate(self.a)
+            return figures.rate(self.b) / figures.rate(self.a)
         return self.judgement.ratio and 1 / self.judgement.ratio
 
     @property
@@ -64,18 +64,23 @@ class _Row:
         fields = msgspec.structs.asdict(self.judgement) | {"notes": "; ".join(self.judgement.notes)}
         added = {"slowed": fields.pop("slowed"), "speedup": self.speedup}
         added |= {name: fields.pop(name) for name in ("pass_percent", "bound")}
-        return fields | views.figures(steps[0], "_a") | views.figures(steps[1], "_b") | added
+        return (
+            fields
+            | views.step_and_rate(steps[0], "_a")
+            | views.step_and_rate(steps[1], "_b")
+            | added
+        )
 
     def cells(self, several_gpus: bool) -> tuple[str, ...]:
         j, speedup = self.judgement, ""
         if self.speedup:
-            speedup = f"{wording.times(self.speedup)}{' *' * self.by_throughput}"
+            speedup = f"{figures.times(self.speedup)}{' *' * self.by_throughput}"
             if j.low and j.high:
-                speedup += f" ({wording.times(1 / j.high)}-{wording.times(1 / j.low)})"
-        figures = (wording.figure(side, j.metric) if side else "" for side in (self.a, self.b))
+                speedup += f" ({figures.times(1 / j.high)}-{figures.times(1 / j.low)})"
+        sides = (figures.figure(side, j.metric) if side else "" for side in (self.a, self.b))
         return (
-            wording.label(j.id, j.gpu if several_gpus else None, j.metric),
-            *figures,
+            figures.label(j.id, j.gpu if several_gpus else None, j.metric),
+            *sides,
             speedup,
             j.outcome,
         )
@@ -85,7 +90,7 @@ class _Row:
         fine = verdict_of([self.judgement]) == "passed"
         outcome: CheckOutcome = "passed" if fine else "failed" if counts else "skipped"
         return Check(
-            f"speed/{self.name}", outcome, detail=wording.describe_judgement(self.judgement)
+            f"speed/{self.name}", outcome, detail=figures.describe_judgement(self.judgement)
         )
 
 
@@ -104,7 +109,7 @@ def _answer(names: Sequence[str], speedup: float | None) -> str:
     slower, faster = names if speedup >= 1 else names[::-1]
     if max(speedup, 1 / speedup) < 1.02:
         return f"{names[1]} is as fast as {names[0]}, within 2%."
-    return f"{faster} is {wording.times(max(speedup, 1 / speedup))} times as fast as {slower}."
+    return f"{faster} is {figures.times(max(speedup, 1 / speedup))} times as fast as {slower}."
 
 
 def _headline(
@@ -117,8 +122,8 @@ def _headline(
         swapped = (
             " B is older than A: see that they are not swapped." * comparison.baseline_is_newer
         )
-        changed = wording.what_changed(comparison) * (not comparison.reason)
-        return f"{verdict.upper()}: {wording.speed_sentence(comparison)}{changed}{swapped}"
+        changed = speed_wording.what_changed(comparison) * (not comparison.reason)
+        return f"{verdict.upper()}: {speed_wording.speed_sentence(comparison)}{changed}{swapped}"
     notes = [f"{name} is a failed run." for name, _ in broken]
     notes += [f"{comparison.reason}."] * (comparison.verdict == "failed")
     return " ".join([*notes, wording.NOT_A_GATE])
@@ -175,7 +180,7 @@ def pair(
     for row in (row for row in rows if row.judgement.metric == STEP):
         present = [(name, side) for name, side in zip(names, (row.a, row.b), strict=True) if side]
         page.strips.append(Strips(row.name, [(name, side.samples) for name, side in present]))
-        rates = [(name, wording.rate(side)) for name, side in present]
+        rates = [(name, figures.rate(side)) for name, side in present]
         page.bars.append(Bars(f"{row.name}, {present[0][1].unit}/s", rates))
 
     def matters(row: _Row) -> bool:

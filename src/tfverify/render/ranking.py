@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tfverify.judging.fleet import Node
-from tfverify.render import wording
+from tfverify.render import figures
 from tfverify.render.page import Bars, Page, Table
 from tfverify.render.side_names import device_name
 
@@ -24,7 +24,7 @@ def _throughputs(nodes: Sequence[Node]) -> dict[str, dict[tuple[str, str, int], 
         rates = defaultdict(list)
         for report in (first, *(report for _, report in others)):
             for b in report.benchmarks:
-                rates[b.id, b.unit, b.workload_version].append(wording.rate(b))
+                rates[b.id, b.unit, b.workload_version].append(figures.rate(b))
         name = f"{device_name(first)} ({host}{f' and {len(others)} more' * bool(others)})"
         rows[name] = {key: statistics.median(values) for key, values in rates.items()}
     return rows
@@ -44,14 +44,14 @@ def add_ranking(page: Page, nodes: Sequence[Node]) -> None:
     names = sorted(means, key=means.__getitem__, reverse=True)
     speeds = {name: means[name] / means[names[-1]] for name in names}
     best, worst = names[0], names[-1]
-    page.lead = f"{best} is the fastest, {wording.times(speeds[best])} times as fast as {worst}."
+    page.lead = f"{best} is the fastest, {figures.times(speeds[best])} times as fast as {worst}."
     # A terminal has room for four. The others are in the HTML and the JSON.
     columns = shared if len(shared) <= 4 else [shared[0], *shared[3:6]]
     table = [
-        (name, wording.times(speeds[name]), *(wording.number(rows[name][key]) for key in columns))
+        (name, figures.times(speeds[name]), *(figures.number(rows[name][key]) for key in columns))
         for name in names
     ]
-    counted = wording.counted(len(shared), "throughput")
+    counted = figures.counted(len(shared), "throughput")
     note = f"Speed is over the slowest machine's: the geometric mean of {counted}."
     headers = ("machine", "speed", *(f"{id} {unit}/s" for id, unit, _ in columns))
     page.tables.insert(0, Table("Machines, the fastest first", headers, table, note))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfverify.judging.differences import software
-from tfverify.render import wording
+from tfverify.render import figures, wording
 from tfverify.render.layer_summary import layer_rows
 from tfverify.render.page import Bars, Curve, Page, Strips, Table
 from tfverify.report.format import (
@@ -25,10 +25,10 @@ def changes_table(title: str, found: Sequence[Change], names: tuple[str, str]) -
 
 
 def judgement_notes(judgements: Sequence[Judgement]) -> list[str]:
-    return [wording.describe_judgement(j) for j in judgements if j.notes or j.outcome == "slower"]
+    return [figures.describe_judgement(j) for j in judgements if j.notes or j.outcome == "slower"]
 
 
-def figures(benchmark: Benchmark | None, suffix: str = "") -> dict[str, Any]:
+def step_and_rate(benchmark: Benchmark | None, suffix: str = "") -> dict[str, Any]:
     step = step_s(benchmark.samples) if benchmark else None
     return {
         f"step_s{suffix}": step,
@@ -48,7 +48,7 @@ def record_of(report: Report, benchmark: Benchmark) -> dict[str, Any]:
         "batch": benchmark.batch,
         "precision": benchmark.precision,
         "unit": benchmark.unit,
-        **figures(benchmark),
+        **step_and_rate(benchmark),
         "bound": benchmark.bound,
         "accepted": " ".join(dict.fromkeys(f.id for f in report.findings if f.accepted)),
     }
@@ -57,23 +57,23 @@ def record_of(report: Report, benchmark: Benchmark) -> dict[str, Any]:
 def _curve(series: Series) -> Curve:
     points = [(x, y, f"{series.over} {x:g}: {y:.4g}") for x, y in series.points]
     ends = (f"{series.over} {points[0][0]:g}", f"{series.over} {points[-1][0]:g}")
-    return Curve(wording.label(series.name, series.gpu), points, ends)
+    return Curve(figures.label(series.name, series.gpu), points, ends)
 
 
 def single(report: Report, verbose: bool = True) -> Page:
     page = Page(f"tfverify: {report.host}", report.verdict, wording.headline(report), data=report)
     page.findings = [("", finding) for finding in report.findings]
     if warnings := sum(finding.is_warning for finding in report.findings):
-        page.headline += f" {wording.counted(warnings, 'warning')}."
+        page.headline += f" {figures.counted(warnings, 'warning')}."
     if accepted := sum(finding.accepted for finding in report.findings):
-        page.headline += f" {wording.counted(accepted, 'finding')} accepted."
+        page.headline += f" {figures.counted(accepted, 'finding')} accepted."
     page.cases = list(report.checks)
     page.records = [record_of(report, benchmark) for benchmark in report.benchmarks]
     if layers := layer_rows(report):
         page.tables.append(Table("Layers", ("layer", "status", "details"), layers, style="bare"))
     if report.benchmarks:
         page.tables.append(
-            Table("Benchmarks", *wording.benchmark_table(report, verbose), style="whole")
+            Table("Benchmarks", *figures.benchmark_table(report, verbose), style="whole")
         )
     if comparison := report.comparison:
         page.ratios, page.notes = comparison.judgements, judgement_notes(comparison.judgements)
@@ -92,12 +92,12 @@ def single(report: Report, verbose: bool = True) -> Page:
     page.bars = [
         Bars(
             f"{id}, {unit}/s",
-            [("CPU" if b.gpu is None else f"GPU {b.gpu}", wording.rate(b)) for b in timed],
+            [("CPU" if b.gpu is None else f"GPU {b.gpu}", figures.rate(b)) for b in timed],
         )
         for (id, unit), timed in by_id
     ]
     page.strips = [
-        Strips(wording.label(*benchmark.key), [("", benchmark.samples)])
+        Strips(figures.label(*benchmark.key), [("", benchmark.samples)])
         for benchmark in report.benchmarks
     ]
     return page

@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from statistics import median
 
 from tfverify.diagnosis.kinds import Group
 from tfverify.diagnosis.registry import all_kinds
@@ -10,168 +9,15 @@ from tfverify.diagnosis.rules.listing import GPU_IGNORED
 from tfverify.diagnosis.rules.run import INTERRUPTED
 from tfverify.layers import COMPUTE, WORKLOADS
 from tfverify.machine.facts import Machine
+from tfverify.render.figures import counted, rate, times
+from tfverify.render.speed_wording import speed_sentence, what_changed
 from tfverify.report.format import (
     FOREIGN,
-    MEMORY,
-    STEP,
-    UNJUDGED,
-    Comparison,
-    Judgement,
     Report,
 )
-from tfverify.report.samples import Benchmark
-from tfverify.stats.summary import step_s
 
 NOT_A_GATE = "This is not a gate; --gate makes it one."
 _HEADLINES = {Group.HEALTH: "a device is not healthy", Group.FLEET: "the host gave no report"}
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
-def duration(seconds: float) -> str:
-    return f"{seconds:,.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def times(factor: float) -> str:
-    return (
-        f"{factor:,.0f}" if factor >= 10 else f"{factor:.1f}" if factor >= 1.95 else f"{factor:.2f}"
-    )
-
-
-def rate(benchmark: Benchmark) -> float:
-    return benchmark.per_second(step_s(benchmark.samples))
-
-
-def throughput(benchmark: Benchmark) -> str:
-    return f"{number(rate(benchmark))} {benchmark.unit}/s"
-
-
-def first_call(benchmark: Benchmark) -> str:
-    return duration(median(benchmark.first_call_s)) if benchmark.first_call_s else ""
-
-
-def figure(benchmark: Benchmark, metric: str) -> str:
-    if metric == MEMORY:
-        return f"{median(benchmark.peak_memory_mib):,.0f} MiB" if benchmark.peak_memory_mib else ""
-    return throughput(benchmark) if metric == STEP else first_call(benchmark)
-
-
-def label(id: str, gpu: int | None, metric: str = STEP) -> str:
-    return (
-        id
-        + (f" on GPU {gpu}" if gpu is not None else "")
-        + (f" ({metric})" if metric != STEP else "")
-    )
-
-
-def ratio(judgement: Judgement) -> str:
-    if judgement.ratio is None or judgement.low is None:
-        return f"{judgement.ratio:.3f}" if judgement.ratio else ""
-    return f"{judgement.ratio:.3f} ({judgement.low:.3f} to {judgement.high:.3f})"
-
-
-def describe_judgement(judgement: Judgement) -> str:
-    figures = f", {ratio(judgement)} against a tolerance of {judgement.tolerance_percent:g}%"
-    if judgement.pass_percent and judgement.outcome != "slower":
-        figures = f", {ratio(judgement)}, where a pass must rule out {judgement.pass_percent:g}%"
-    name = label(judgement.id, judgement.gpu, judgement.metric)
-    side = [f"the {judgement.slowed} got slower"] * bool(judgement.slowed)
-    return "; ".join(
-        [
-            f"{name}: {judgement.outcome}{figures if judgement.ratio else ''}",
-            *side,
-            *judgement.notes,
-        ]
-    )
-
-
-def benchmark_table(report: Report, verbose: bool) -> tuple[Sequence[str], list[Sequence[str]]]:
-    """A column that would be empty is left out."""
-    judgements = report.comparison.judgements if report.comparison else ()
-    judged = {(j.id, j.gpu): j for j in judgements if j.metric == STEP}
-    several = len({benchmark.gpu for benchmark in report.benchmarks}) > 1
-
-    def against(judgement: Judgement | None) -> str:
-        if judgement is None or judgement.ratio is None:
-            return judgement.outcome if judgement else ""
-        change = f"{round(judgement.ratio, 2) - 1:+.0%}"  # rounded first, so never "-0%"
-        return f"{judgement.outcome} {ratio(judgement) if verbose else change}"
-
-    headers = (
-        "benchmark",
-        "GPU",
-        "batch",
-        "step",
-        "throughput",
-        "bound",
-        "first call",
-        "against baseline",
-    )
-    rows = [
-        (
-            benchmark.id,
-            str(benchmark.gpu) * several,
-            str(benchmark.batch),
-            duration(step_s(benchmark.samples)),
-            throughput(benchmark),
-            benchmark.bound,
-            first_call(benchmark) * verbose,
-            against(judged.get(benchmark.key)),
-        )
-        for benchmark in report.benchmarks
-    ]
-    kept = [place for place in range(len(headers)) if any(row[place] for row in rows)]
-    header, *body = ([row[place] for place in kept] for row in (headers, *rows))
-    return header, [*body]
-
-
-def _slowdown(comparison: Comparison) -> str:
-    slower = [j for j in comparison.judgements if j.outcome == "slower"]
-    if not slower:
-        return f"{comparison.reason or 'it is slower than the baseline'}."
-    worst = max(slower, key=lambda j: (j.metric == STEP, j.ratio or 0))
-    how = f"{(worst.ratio or 1) - 1:.0%} {'larger' if worst.metric == MEMORY else 'slower'}"
-    text = f"{label(worst.id, worst.gpu, worst.metric)} is {how} than the baseline"
-    text += f", the worst of {len(slower)}." if slower[1:] else "."
-    sides = " and the ".join(sorted({j.slowed for j in slower} - {""}))
-    return text + f" The {sides} got slower." * bool(sides)
-
-
-def what_changed(comparison: Comparison) -> str:
-    """For a gate's headline. A version tells more than a count of cores does."""
-    changes = sorted(comparison.changes, key=lambda c: c.what not in ("driver", "TensorFlow"))
-    if not changes:
-        return ""
-    what, before, after = changes[0].what, changes[0].before, changes[0].after
-    text = f"{what} {before} -> {after}" if len(before + after) < 40 else what
-    return f" Changed: {text}{f', and {len(changes) - 1} more' * bool(changes[1:])}."
-
-
-def speed_sentence(comparison: Comparison) -> str:
-    def named(*outcomes: str) -> str:
-        judgements = (j for j in comparison.judgements if j.outcome in outcomes)
-        names = [label(j.id, j.gpu, j.metric) for j in judgements]
-        return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
-
-    if comparison.verdict == "failed":
-        return f"{comparison.reason}."
-    if comparison.verdict == "slower":
-        return _slowdown(comparison)
-    if comparison.verdict == "passed":
-        unjudged = sum(j.metric == STEP and j.outcome in UNJUDGED for j in comparison.judgements)
-        rest = f" Shown and not judged: {unjudged}." * bool(unjudged)
-        return f"Every benchmark is within the tolerance of the baseline, or faster.{rest}"
-    if comparison.reason:
-        return f"Not comparable: {comparison.reason}."
-    if uncompared := named("not comparable"):
-        return f"Not comparable: {uncompared}."
-    return f"Too noisy to tell: {named('inconclusive')}."
 
 
 def still_counts(files: Sequence[str]) -> str:
@@ -268,11 +114,16 @@ def headline(report: Report) -> str:
         return f"PASSED: no {fault} found. No kernel was launched: `tfverify run` does that."
     if report.verdict != "passed":
         return f"{report.verdict.upper()}: {_why_not_passed(report)}"
+    gate = report.comparison if report.comparison and report.comparison.gated else None
+    return f"PASSED: {_what_passed(report)}" + (f" {speed_sentence(gate)}" if gate else "")
+
+
+def _what_passed(report: Report) -> str:
     if report.left_out:
         what = "the selected checks pass" + (
             " on the CPU only; no GPU was verified" if report.device == "cpu" else ""
         )
-        return f"PASSED: {what}. The rest were left out."
+        return f"{what}. The rest were left out."
     if report.device == "cpu":
-        return "PASSED: verified the CPU only; no GPU was verified."
-    return f"PASSED: TensorFlow works on {_gpus_checked(report)}"
+        return "verified the CPU only; no GPU was verified."
+    return f"TensorFlow works on {_gpus_checked(report)}"

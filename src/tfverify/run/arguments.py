@@ -98,10 +98,14 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "redact": _switch("leave out host and user names, home paths and UUIDs"),
     "record-baseline": _switch("keep this run, if it passes, as a baseline for this hardware"),
     "baseline": _option("FILE|DIR", path_option, "pass only if shown to be as fast as this"),
+    "continue": _option(
+        "REPORT", path_option, "repeat an inconclusive gate, and add to its samples"
+    ),
     "tolerance": _option(
         "[NAME=]PERCENT",
         str,
-        "how much slower is acceptable (default 5); NAME is a benchmark, first-call or memory",
+        "how much slower is acceptable (default 5; host-bound work passes below 20); "
+        "NAME is a benchmark, first-call, memory, arithmetic, bandwidth or link",
         action="append",
     ),
     "time-budget": _option(
@@ -130,7 +134,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "match": {
         "choices": ("hardware", "gpu"),
         "default": "hardware",
-        "help": "gpu: take a baseline with another CPU, and judge only device-bound benchmarks",
+        "help": "gpu: take a baseline with another CPU, and then judge only what the card decides",
     },
     "accept": _option(
         "ID",

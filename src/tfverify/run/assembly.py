@@ -11,12 +11,11 @@ from tfverify.diagnosis.fixes.platforms import fitted
 from tfverify.judging.verdict import decided
 from tfverify.machine.gather import read_files, wants_gpu
 from tfverify.machine.gpu_choice import show_slices
-from tfverify.machine.speeds import CardSpeed
 from tfverify.progress import ProgressCallback
 from tfverify.report.format import Check, Report, Series
 from tfverify.run.devices import DevicePool
 from tfverify.run.failures import merged
-from tfverify.run.gate import Gate, draft
+from tfverify.run.gate import Gate
 from tfverify.run.inspection import Inspection
 from tfverify.run.settings import Settings
 from tfverify.run.speed_findings import speed_findings
@@ -56,7 +55,6 @@ class Run:
         checks: Sequence[Check],
         findings: Sequence[Finding],
         curves: Sequence[Series],
-        limits: Sequence[CardSpeed],
         deselected: Sequence[str],
     ) -> Report:
         """`checks` has each one that was selected, whether it ran or not."""
@@ -64,15 +62,12 @@ class Run:
             *deselected,
             *(check.id for check in checks if check.reason in ("left-out", "not-run")),
         ]
-        benchmarks = self.timings.benchmarks()
         report = replace(
-            draft(self.settings, self.inspection, benchmarks, left_out),
+            self.timings.judged(),
+            left_out=tuple(left_out),
             expected=tuple(check.id for check in checks),
             checks=tuple(checks),
-            comparison=self.gate.compare(benchmarks, left_out),
             curves=tuple(curves),
-            limits=tuple(limits),
-            timed_at_once=self.gate.timed_at_once if benchmarks else None,
             cpu_images_per_s=self.timings.cpu_images_per_s,
         )
         # A narrowed run answers only for what its checks met.

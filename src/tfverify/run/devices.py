@@ -38,6 +38,7 @@ class DevicePool:
         self._shared: Worker | None = None
         self._first_failures: dict[int | None, str] = {}
         self._planned: dict[str, set[Target]] = defaultdict(set)
+        self._speeds: dict[Target, CardSpeed] = {}
         self._jobs: dict[tuple[str, Target], Future[Any]] = {}
 
     def mark_failed(self, gpu: int | None, check: str) -> None:
@@ -139,4 +140,9 @@ class DevicePool:
             gpu = machine.gpus[device.gpu or 0]
             return measure_card(self._children, machine, gpu, self._deadline_s)
 
-        return self.run_alone("limits", target, work)
+        self._speeds[target] = self.run_alone("limits", target, work)
+        return self._speeds[target]
+
+    def card_speeds(self) -> list[CardSpeed]:
+        """Those that have been measured."""
+        return list(self._speeds.values())

@@ -8,8 +8,12 @@ from msgspec.structs import replace
 from tfverify.judging import baselines
 from tfverify.judging.baselines import Baseline
 from tfverify.judging.comparison import too_noisy_for_a_baseline
+from tfverify.judging.hardware import renumbered
+from tfverify.judging.pooling import joined
+from tfverify.judging.speed import compare
 from tfverify.judging.verdict import enforces
-from tfverify.report.format import Comparison, Report, Verdict, new_report
+from tfverify.machine.speeds import CardSpeed
+from tfverify.report.format import CARD, Comparison, Report, Verdict, new_report
 from tfverify.report.samples import Benchmark
 from tfverify.run.inspection import Inspection
 from tfverify.run.settings import Settings
@@ -18,38 +22,37 @@ from tfverify.run.settings import Settings
 ROOM_IN_A_BASELINE = 0.4
 
 
-def draft(
-    settings: Settings,
-    inspection: Inspection,
-    benchmarks: Sequence[Benchmark] = (),
-    left_out: Sequence[str] = (),
-) -> Report:
-    """A report with the facts and figures, and as yet no checks."""
-    return new_report(
-        inspection.wants_gpu,
-        machine=inspection.machine,
-        benchmarks=tuple(benchmarks),
-        level=settings.level,
-        left_out=tuple(left_out),
-        gpus_left_out=inspection.gpus_left_out,
-        profile=settings.profile,
-        policy=settings.policy,
-        settings=settings.in_force,
-    )
-
-
 class Gate:
     def __init__(self, settings: Settings, inspection: Inspection, at_once: int) -> None:
         self._settings = settings
         self._inspection = inspection
         self._at_once = at_once
-        self._draft = functools.partial(draft, settings, inspection)
+        self._selected: Sequence[str] = ()
+        self._left_out: Sequence[str] = ()
+
+    def select(self, ids: Sequence[str], left_out: Sequence[str]) -> None:
+        """The checks of this run, by which a narrowed one finds its baseline."""
+        self._selected, self._left_out = ids, left_out
+
+    def draft(self) -> Report:
+        """A report with the facts, and as yet no figures or checks."""
+        settings, inspection = self._settings, self._inspection
+        return new_report(
+            inspection.wants_gpu,
+            machine=inspection.machine,
+            level=settings.level,
+            expected=tuple(self._selected),
+            left_out=tuple(self._left_out),
+            gpus_left_out=inspection.gpus_left_out,
+            profile=settings.profile,
+            policy=settings.policy,
+            settings=settings.in_force,
+        )
 
     @functools.cached_property
     def _baseline(self) -> Baseline | None:
-        return baselines.for_hardware(
-            self._settings.baselines, self._draft(), self._settings.policy.match
-        )
+        settings = self._settings
+        return baselines.for_hardware(settings.baselines, self.draft(), settings.policy.match)
 
     @functools.cached_property
     def timed_at_once(self) -> int:
@@ -61,32 +64,31 @@ class Gate:
     def enforces(self, speed: Verdict) -> bool:
         return enforces(self._settings.policy, speed)
 
-    def earlier_benchmarks(self) -> list[Benchmark]:
+    def earlier_benchmarks(self) -> Sequence[Benchmark]:
         """The baseline's, numbered as this run's GPUs are."""
-        return baselines.renumbered(self._baseline.report, self._draft()) if self._baseline else []
+        return renumbered(self._baseline.report, self.draft()).benchmarks if self._baseline else ()
 
-    def compare(
-        self, benchmarks: Sequence[Benchmark], left_out: Sequence[str] = ()
-    ) -> Comparison | None:
-        settings, baseline, gated = self._settings, self._baseline, self._settings.policy.gated
-        if baseline is None and gated:
-            baseline = settings.baselines[-1]  # which the comparison refuses, naming both
-        if baseline is None or not benchmarks:
+    def judged(self, benchmarks: Sequence[Benchmark], limits: Sequence[CardSpeed]) -> Report:
+        """A draft with these figures, those of the run that it continues, and its comparison."""
+        settings, run = self._settings, replace(self.draft(), limits=tuple(limits))
+        if not benchmarks:
+            return run
+        run = replace(run, benchmarks=tuple(benchmarks), timed_at_once=self.timed_at_once)
+        run = joined(run, settings.continued) if settings.continued else run
+        return replace(run, comparison=self._compare(run))
+
+    def _compare(self, run: Report) -> Comparison | None:
+        settings, policy = self._settings, self._settings.policy
+        # The comparison refuses a baseline for other hardware, naming both.
+        baseline = self._baseline or (settings.baselines[-1] if policy.gated else None)
+        if baseline is None:
             return None
-        return baselines.compare(
-            baseline,
-            replace(self._draft(benchmarks, left_out), timed_at_once=self.timed_at_once),
-            settings.tolerances,
-            gated=gated,
-            match=settings.policy.match,
-        )
+        return compare(baseline, run, settings.tolerances, gated=policy.gated, match=policy.match)
 
     def needs_more_samples(self, benchmarks: Sequence[Benchmark]) -> bool:
-        if self._settings.policy.recording and not self._settings.policy.gated:
+        if not self.enforces("slower"):
             tolerances = self._settings.tolerances
             return bool(too_noisy_for_a_baseline(benchmarks, tolerances, ROOM_IN_A_BASELINE))
-        comparison = self.compare(benchmarks)
-        outcomes = (
-            {judgement.outcome for judgement in comparison.judgements} if comparison else set()
-        )
-        return self.enforces("slower") and "inconclusive" in outcomes and "slower" not in outcomes
+        comparison = self.judged(benchmarks, ()).comparison
+        outcomes = {j.outcome for j in comparison.judgements if j.id != CARD} if comparison else ()
+        return "inconclusive" in outcomes and "slower" not in outcomes

@@ -18,7 +18,7 @@ from tfverify.inputs.cache import cache_folder
 from tfverify.judging.baselines import Baseline
 from tfverify.judging.tolerances import Tolerances, parse_tolerances
 from tfverify.machine.environment import find_python
-from tfverify.report.format import Policy
+from tfverify.report.format import Policy, Report
 from tfverify.report.redaction import REDACTED
 from tfverify.run import stored
 from tfverify.run.arguments import OPTIONS, read_profile
@@ -49,6 +49,8 @@ class Settings:
     redact: bool
     policy: Policy
     baselines: list[Baseline]
+    # The run whose samples this one adds to.
+    continued: Report | None
     tolerances: Tolerances
     deadline_s: float
     budget_s: float
@@ -114,7 +116,7 @@ def read_settings(options: argparse.Namespace) -> Settings:
     if options.gpu and options.device == "cpu":
         raise UsageError("--gpu chooses GPUs, and --device cpu uses none")
     if options.record_baseline and (options.benchmark_skip or options.benchmark_only):
-        raise UsageError("--record-baseline needs a whole run: no --benchmark-skip or -only")
+        raise UsageError("--record-baseline does not go with --benchmark-skip or -only; use -k")
     specs, junit = read_specs(options.workload), getattr(options, "xmlpath", None)
     settings = Settings(
         device="gpu" if options.gpu else options.device,
@@ -137,6 +139,7 @@ def read_settings(options: argparse.Namespace) -> Settings:
             match=options.match,
         ),
         baselines=_baselines(options),
+        continued=options.continued,
         tolerances=parse_tolerances(options.tolerance or [], [spec.id for spec in specs]),
         deadline_s=options.deadline,
         budget_s=options.time_budget,
@@ -164,6 +167,8 @@ def _check_outputs(options: argparse.Namespace, settings: Settings) -> None:
         "benchmark-json": options.benchmark_json,
     }
     inputs = [Path(baseline.name) for baseline in settings.baselines]
+    # A continued run's report has the earlier samples, so it alone may take that report's place.
+    check_outputs({**outputs, "report": None}, [getattr(options, "continue")])
     check_outputs(
         outputs,
         [

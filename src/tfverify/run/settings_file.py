@@ -16,7 +16,11 @@ from tfverify.files import read_text
 from tfverify.run.arguments import OPTIONS, OUTPUTS
 from tfverify.run.found_settings import check_found_settings
 
-KEYS = {name: option for name, option in (OPTIONS | OUTPUTS).items() if name != "config"}
+KEYS = {
+    name: option
+    for name, option in (OPTIONS | OUTPUTS).items()
+    if name not in ("config", "continue")
+}
 # What a choice on the command line makes pointless in the file.
 _OVERRULED = {
     ("level", "install"): ("baseline", "record-baseline", "workload"),
@@ -35,7 +39,7 @@ def _one_value(option: dict[str, Any], value: Any, folder: Path) -> Any:
     return folder / read if isinstance(read, Path) and text != "-" else read
 
 
-def _value(name: str, value: Any, folder: Path) -> Any:
+def read_value(name: str, value: Any, folder: Path) -> Any:
     """As the option would have read it. Paths are from the file's folder."""
     option = KEYS[name]
     if option.get("action") == "store_true":
@@ -108,7 +112,7 @@ def read_settings_file(given: Path | None) -> tuple[Path | None, dict[str, Any]]
             if name in values:
                 raise ProfileError(f"{name} is given twice")
             try:
-                values[name] = _value(name, value, file.parent if file else Path())
+                values[name] = read_value(name, value, file.parent if file else Path())
             except (ValueError, argparse.ArgumentTypeError) as error:
                 raise ProfileError(f"{key} is {value!r}: {error}") from None
     except ProfileError as error:

@@ -10,7 +10,7 @@ from tfverify.diagnosis.rules.run import BASELINE_NOISY, GPU_SLOWER_THAN_TWINS, 
 from tfverify.judging.comparison import too_noisy_for_a_baseline
 from tfverify.judging.tolerances import Tolerances
 from tfverify.judging.twins import slower_than_twins
-from tfverify.render import wording
+from tfverify.render import figures
 from tfverify.report.format import Report
 from tfverify.stats.summary import step_s
 
@@ -20,7 +20,7 @@ def _slow_cards(report: Report, tolerances: Tolerances) -> Iterator[Finding]:
     evidence: dict[int, list[str]] = defaultdict(list)
     models: dict[int | None, str] = {index: gpu.name for index, gpu in gpus.items()}
     for judgement in slower_than_twins(report.benchmarks, models, tolerances):
-        evidence[judgement.gpu or 0].append(wording.describe_judgement(judgement))
+        evidence[judgement.gpu or 0].append(figures.describe_judgement(judgement))
     for index, lines in sorted(evidence.items()):
         yield GPU_SLOWER_THAN_TWINS.finding(
             f"GPU {index} is slower than the other {gpus[index].name} in this machine.",
@@ -37,12 +37,13 @@ def speed_findings(report: Report, tolerances: Tolerances) -> Iterator[Finding]:
         product = products.get(speed.gpu)
         if product and not (product.conditions and product.conditions.other_users):
             yield from software_underperforms(speed, product.per_second(step_s(product.samples)))
-    if report.policy.recording:
-        if noisy := too_noisy_for_a_baseline(report.benchmarks, tolerances):
-            evidence = map(wording.describe_judgement, noisy[:4])
-            yield BASELINE_NOISY.finding(evidence=evidence, severity="warning")
+    recorded = report.benchmarks if report.policy.recording else ()
+    if noisy := too_noisy_for_a_baseline(recorded, tolerances):
+        yield BASELINE_NOISY.finding(
+            evidence=map(figures.describe_judgement, noisy[:4]), severity="warning"
+        )
     for judgement in report.comparison.judgements if report.comparison else ():
         if judgement.unbelievable:
             yield UNBELIEVABLE_SPEEDUP.finding(
-                wording.describe_judgement(judgement), severity="warning", gpu=judgement.gpu
+                figures.describe_judgement(judgement), severity="warning", gpu=judgement.gpu
             )

@@ -7,8 +7,9 @@ from collections import defaultdict
 from tfverify.benchmarks.sampling import Timing, fresh_workers, time_in_fresh_processes
 from tfverify.benchmarks.specs import FULL_INCEPTION, Spec
 from tfverify.child.process import ChildError
+from tfverify.judging.outcomes import Key
 from tfverify.progress import ProgressCallback
-from tfverify.report.samples import Benchmark
+from tfverify.report.format import Judgement, Report
 from tfverify.run.devices import DevicePool
 from tfverify.run.gate import Gate
 from tfverify.run.inspection import Inspection
@@ -33,9 +34,14 @@ class Timings:
         self._budget_s = budget_s
         self._progress = progress
         self._planned: dict[Target, dict[str, Spec]] = defaultdict(dict)
-        self._done: dict[Target, list[Timing]] = {}
+        self._done: dict[Target, dict[str, Timing]] = {}
+        self._final: Report | None = None
         self.cpu_images_per_s: float | None = None
         self._tried_the_cpu = False
+
+    @property
+    def has_plans(self) -> bool:
+        return bool(self._planned)
 
     def plan(self, target: Target, spec: Spec) -> None:
         self._planned[target][spec.id] = spec
@@ -66,10 +72,12 @@ class Timings:
             return bool(worker.run(trials.cost_of_a_single_image) > 10)
         return False
 
+    def _of_device(self, target: Target) -> dict[str, Timing]:
+        return self._pool.run_alone(_JOB, target, self._time, self._gate.timed_at_once)
+
     def of(self, target: Target, spec: Spec) -> Timing:
         """The first call for a device times all of its benchmarks."""
-        timings = self._pool.run_alone(_JOB, target, self._time, self._gate.timed_at_once)
-        found = next(timing for timing in timings if timing.spec.id == spec.id)
+        found = self._of_device(target)[spec.id]
         if spec.id == FULL_INCEPTION and not (found.error or self._tried_the_cpu):
             self._time_the_cpu(spec.sized(None))
         return found
@@ -86,7 +94,7 @@ class Timings:
             step_s = min(worker.run(timing.sample)["step_s"] for _ in range(2))
             self.cpu_images_per_s = round(spec.batch / step_s, 3)
 
-    def _time(self, target: Target) -> list[Timing]:
+    def _time(self, target: Target) -> dict[str, Timing]:
         specs = (
             spec
             for spec in self._planned[target].values()
@@ -106,10 +114,25 @@ class Timings:
                 self._budget_s,
                 self._progress,
             )
-        self._done[target] = timings
-        return timings
+        self._done[target] = {timing.spec.id: timing for timing in timings}
+        return self._done[target]
 
-    def benchmarks(self) -> list[Benchmark]:
+    def _figures(self) -> Report:
         targets = sorted(self._done, key=lambda target: target.gpu or 0)
-        timings = (timing for target in targets for timing in self._done[target])
-        return [timing.benchmark() for timing in timings if timing.error is None]
+        timings = (timing for target in targets for timing in self._done[target].values())
+        benchmarks = [timing.benchmark() for timing in timings if timing.error is None]
+        return self._gate.judged(benchmarks, self._pool.card_speeds())
+
+    def judged(self) -> Report:
+        """The figures and their comparison: the final one if a check has asked for it."""
+        return self._final or self._figures()
+
+    @functools.cached_property
+    def judgements(self) -> dict[Key, list[Judgement]]:
+        """By benchmark and GPU. Speed is judged once, after every device has been timed."""
+        for target in self._pool.planned(_JOB):
+            self._of_device(target)
+        self._final, by_key = self._figures(), defaultdict(list)
+        for judgement in self._final.comparison.judgements if self._final.comparison else ():
+            by_key[judgement.id, judgement.gpu].append(judgement)
+        return by_key

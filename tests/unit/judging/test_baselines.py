@@ -6,9 +6,10 @@ from msgspec.structs import replace
 from simulation import benchmark, quiet_samples
 
 from tests.machines import standard_run
-from tests.support import machine, report, saved
+from tests.support import machine, report, saved, with_benchmark
 from tfverify.judging import baselines
-from tfverify.report.format import Comparison, Policy
+from tfverify.machine.facts import Host
+from tfverify.report.format import Check, Comparison, Policy
 from tfverify.report.redaction import redact
 from tfverify.run import stored
 
@@ -37,7 +38,7 @@ def test_a_baseline_pools_only_runs_of_the_same_software_and_hardware():
 
 @pytest.mark.parametrize(
     "unfit",
-    [{"verdict": "failed"}, {"verdict": "slower"}, {"left_out": ("x",)}, {"benchmarks": ()}],
+    [{"verdict": "failed"}, {"verdict": "slower"}, {"benchmarks": ()}],
 )
 def test_an_unfit_report_is_refused_as_a_baseline(gate, unfit):
     gate(report(**unfit), report()).assert_refused("a.json: cannot be a baseline")
@@ -102,11 +103,15 @@ def test_match_gpu_judges_the_device_bound_benchmarks(command, host, device, bou
     assert command("compare", "--gate", *pair).status == 11
 
 
-def test_match_gpu_passes_nothing_without_a_device_bound_benchmark(command):
-    done = command(
-        "compare", "--gate", "--match=gpu", saved("a.json", report()), saved("b.json", report())
-    )
+def test_match_gpu_leaves_the_host_unjudged_only_on_another_cpu(gate):
+    before = with_benchmark(report(), bound="host")
+    after = with_benchmark(report(3, 1), bound="host")
+    elsewhere = replace(after, machine=replace(machine(), host=Host(cpu_model="Graviton")))
+
+    assert gate(before, after, "--match=gpu").status == 10
+    done = gate(before, elsewhere, "--match=gpu")
     assert done.status == 11 and "no benchmark is device-bound" in done.out
+    assert "add --match gpu" in gate(before, elsewhere).out
 
 
 @pytest.mark.parametrize(("release", "status"), [("0.1.0", 0), ("0.2.0", 11)])
@@ -131,3 +136,42 @@ def test_a_slowdown_does_not_pass_when_the_sides_are_swapped(gate):
 @pytest.mark.parametrize(("was", "now", "status"), [(8, 1, 11), (8, 8, 0), (None, 8, 0)])
 def test_cards_that_shared_the_cpu_are_not_held_against_cards_that_did_not(gate, was, now, status):
     assert gate(report(timed_at_once=was), report(seed=1, timed_at_once=now)).status == status
+
+
+@pytest.mark.parametrize(
+    ("recordings", "now", "status", "processes"),
+    [
+        ([1, 1, 1, 1, 0.75], 1, 10, 5),
+        ([1, 1.2], 1.2, 0, 5),
+        ([1, 1.2, 1.2, 1.2], 1.2, 0, 15),
+    ],
+)
+def test_a_recording_replaces_those_that_it_disagrees_with(
+    command, recordings, now, status, processes
+):
+    for seed, factor in enumerate(recordings):
+        stored.record(report(factor, seed, policy=Policy(recording=True)), FOLDER)
+    run = report(now, 9)
+
+    assert command("compare", "--gate", FOLDER, saved("run.json", run)).status == status
+    found = stored.read_baselines(FOLDER)
+    assert len(found) == len(recordings)
+    assert len(baselines.for_hardware(found, run).report.benchmarks[0].samples) == processes
+
+
+def narrowed(*ids, **fields):
+    checks = tuple(Check(id, "passed") for id in ids)
+    return report(checks=checks, expected=ids, left_out=("ops/*",), **fields)
+
+
+def test_a_narrowed_run_is_a_baseline_for_runs_narrowed_the_same_way(gate, command):
+    own = narrowed("speed/own", "own-model/outputs", names=["own"], policy=Policy(recording=True))
+    saved("all/whole.json", report(policy=Policy(recording=True)))
+    saved("all/own.json", replace(own, created=report().created))
+
+    def status(run):
+        return command("compare", "--gate", "all", saved("run.json", run)).status
+
+    assert status(narrowed(*own.expected, names=["own"], seed=1)) == status(report(seed=1)) == 0
+    assert status(narrowed(*own.expected, names=["own"], factor=1.2)) == 10
+    assert gate(own, narrowed("speed/own", names=["own"], seed=1)).status == 11

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from tests.support import machine, report, saved
+from tests.support import machine, report, saved, with_benchmark
 from tfverify.diagnosis.findings import Finding
 from tfverify.judging.fleet import Node, latest
 from tfverify.report.format import Check, Policy
@@ -197,3 +197,27 @@ def test_among_clones_of_one_name_no_machine_that_last_failed_is_hidden(history,
     failed = {node.file for node in last_runs.values() if node.report.verdict == "failed"}
     assert failed <= {node.file for node in counted}
     assert [node.file for node in counted] == [node.file for node in latest(nodes)[0]]
+
+
+def stalling(made):
+    samples = made.benchmarks[0].samples
+    return with_benchmark(made, samples=tuple((20 * p[0], *p[1:]) for p in samples))
+
+
+def test_a_host_whose_steps_stall_is_an_outlier(command):
+    write("all", [1] * 5)
+    saved("all/n9.json", stalling(report(host="n9")))
+    assert command("compare", "all", "--json").json["outliers"] == ["n9"]
+
+
+def test_an_inconclusive_host_of_a_roll_out_is_settled_by_running_it_again(command):
+    write("before", [1] * 3)
+    write("after", [1] * 3, seed=10)
+    first, *rest = (once := report(seed=20, host="n0")).benchmarks[0].samples
+    saved("after/n0.json", with_benchmark(once, samples=(tuple(10 * s for s in first), *rest)))
+
+    done = command("compare", "--gate", "before", "after")
+    assert done.status == 11 and "into a new folder inside after" in done.out
+    write("after/more", [1], seed=30)
+
+    assert command("compare", "--gate", "before", "after").status == 0

@@ -7,7 +7,7 @@ import pytest
 from tests.machines import standard_run
 from tests.support import TESTS, assert_golden, fits, saved
 from tfverify.diagnosis.findings import Finding, Fix
-from tfverify.render.wording import benchmark_table
+from tfverify.render.figures import benchmark_table
 from tfverify.report.storage import read_report
 
 

@@ -1,6 +1,9 @@
+import re
+
 import pytest
 from msgspec.structs import replace
 
+from tests.machines import standard_run
 from tests.support import machine, report
 from tfverify.diagnosis.findings import Finding
 from tfverify.diagnosis.profile import Profile
@@ -32,3 +35,13 @@ def test_a_pass_names_the_gpus_that_were_checked_and_those_that_were_not(fields,
 def test_doctor_says_that_it_held_nothing_to_a_floor():
     made = report(kind="doctor", benchmarks=(), profile=Profile(floors={"arithmetic": 0.8}))
     assert "Not checked: the profile's floors" in "".join(caveats(made))
+
+
+def test_a_passing_gate_says_what_it_has_shown(gate):
+    last = gate(standard_run("desk"), standard_run("desk", seed=1)).out.splitlines()[-1]
+
+    assert re.fullmatch(
+        r"PASSED: Against a.json, on 6 benchmarks, this rules out a slowdown of more than "
+        r"\d% on the card \(5% allowed\) and \d% on the host \(20% allowed\).",
+        last,
+    )

@@ -46,8 +46,8 @@ BASELINE_NOISY = Kind(
     "baseline-noisy",
     Group.RUN,
     "The run is so noisy that a gate on it could not pass even an unchanged machine.",
-    "Stop other work on the machine and record again; several recordings are pooled. Or gate with "
-    "a wider --tolerance.",
+    "Stop other work on the machine and record again; recordings that agree are pooled. Or gate "
+    "with a wider --tolerance.",
 )
 GPU_SLOWER_THAN_TWINS = Kind(
     "gpu-slower-than-twins",

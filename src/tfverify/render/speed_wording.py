@@ -1,0 +1,83 @@
+"""The sentences that say how a run's speed compares with its baseline's."""
+
+import math
+
+from tfverify.diagnosis.fixes.commands import Commands
+from tfverify.machine.facts import Machine
+from tfverify.render.figures import counted, label
+from tfverify.report.format import MEMORY, STEP, UNJUDGED, Comparison, Judgement, Report
+
+
+def _ruled_out(steps: list[Judgement], where: str) -> str:
+    shown = max(1, *(math.ceil(100 * (j.high or 1) - 100 - 1e-9) for j in steps))
+    allowed = max(j.pass_percent or j.tolerance_percent for j in steps)
+    return f"{min(shown, allowed):g}% on the {where} ({allowed:g}% allowed)"
+
+
+def _what_was_shown(comparison: Comparison) -> str:
+    steps = [j for j in comparison.judgements if j.metric == STEP]
+    judged = [j for j in steps if j.outcome not in UNJUDGED]
+    places: dict[str, list[Judgement]] = {"card": [], "host": []}
+    for j in judged:
+        places["host" if j.gpu is None or j.bound == "host" else "card"].append(j)
+    bounds = " and ".join(_ruled_out(group, where) for where, group in places.items() if group)
+    rest = f" Shown and not judged: {len(steps) - len(judged)}." * (len(judged) < len(steps))
+    return (
+        f"Against {comparison.baseline or 'the baseline'}, on {counted(len(judged), 'benchmark')}, "
+        f"this rules out a slowdown of more than {bounds}.{rest}"
+    )
+
+
+def _slowdown(comparison: Comparison) -> str:
+    slower = [j for j in comparison.judgements if j.outcome == "slower"]
+    if not slower:
+        return f"{comparison.reason or 'it is slower than the baseline'}."
+    worst = max(slower, key=lambda j: (j.metric == STEP, j.ratio or 0))
+    how = f"{(worst.ratio or 1) - 1:.0%} {'larger' if worst.metric == MEMORY else 'slower'}"
+    text = f"{label(worst.id, worst.gpu, worst.metric)} is {how} than the baseline"
+    text += f", the worst of {len(slower)}." if slower[1:] else "."
+    sides = " and the ".join(sorted({j.slowed for j in slower} - {""}))
+    return text + f" The {sides} got slower." * bool(sides)
+
+
+def what_changed(comparison: Comparison) -> str:
+    """For a gate's headline. A version tells more than a count of cores does."""
+    changes = sorted(comparison.changes, key=lambda c: c.what not in ("driver", "TensorFlow"))
+    if not changes:
+        return ""
+    what, before, after = changes[0].what, changes[0].before, changes[0].after
+    text = f"{what} {before} -> {after}" if len(before + after) < 40 else what
+    return f" Changed: {text}{f', and {len(changes) - 1} more' * bool(changes[1:])}."
+
+
+def speed_sentence(comparison: Comparison) -> str:
+    def named(*outcomes: str) -> str:
+        judgements = (j for j in comparison.judgements if j.outcome in outcomes)
+        names = [label(j.id, j.gpu, j.metric) for j in judgements]
+        return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+
+    if comparison.verdict == "failed":
+        return f"{comparison.reason}."
+    if comparison.verdict == "slower":
+        return _slowdown(comparison)
+    if comparison.verdict == "passed":
+        return _what_was_shown(comparison)
+    if comparison.reason:
+        return f"Not comparable: {comparison.reason}."
+    if uncompared := named("not comparable"):
+        return f"Not comparable: {uncompared}. Run as the baseline was run, or record a new one."
+    return f"Too noisy to tell: {named('inconclusive')}."
+
+
+def can_be_continued(comparison: Comparison) -> bool:
+    outcomes = {judgement.outcome for judgement in comparison.judgements}
+    return not comparison.reason and "inconclusive" in outcomes and "not comparable" not in outcomes
+
+
+def how_to_continue(comparison: Comparison | None, run: Report, file: str, *options: str) -> str:
+    """The end of an inconclusive gate's last line. `file` is the run's report."""
+    if not (comparison and can_be_continued(comparison)):
+        return ""
+    file = f"./{file}" if file.startswith("-") else file
+    line = Commands(run.machine or Machine()).line("tfverify", "run", "--continue", file, *options)
+    return f" To add samples to these, run on the same machine: {line}"

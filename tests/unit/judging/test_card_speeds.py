@@ -1,0 +1,44 @@
+"""A card's own speeds against the baseline's."""
+
+import pytest
+from msgspec.structs import replace
+
+from tests.support import report, with_benchmark
+from tfverify.machine.speeds import CardSpeed, Rate
+
+HEALTHY = CardSpeed(0, Rate(50, 51), Rate(3000, 3350), Rate(50))
+
+
+@pytest.mark.parametrize(
+    ("changes", "status", "words"),
+    [
+        ({"arithmetic": Rate(48.5, 51)}, 0, "PASSED"),
+        ({"arithmetic": Rate(32.5, 51)}, 10, "32.5 TFLOP/s, against 50"),
+        ({"arithmetic": Rate(47, 51)}, 11, "--continue"),
+        ({"arithmetic": Rate(47, 51, runs=3)}, 10, "(arithmetic) is 6% slower"),
+        ({"bandwidth": Rate(2700)}, 10, "(bandwidth)"),
+        ({"bandwidth": Rate()}, 11, "did not measure it"),
+        ({"link": Rate(42)}, 0, "PASSED"),
+        ({"link": Rate(25)}, 10, "(link)"),
+    ],
+)
+def test_each_speed_is_held_to_the_baselines(gate, changes, status, words):
+    done = gate(report(limits=(HEALTHY,)), report(seed=1, limits=(replace(HEALTHY, **changes),)))
+    assert (done.status, words in done.out) == (status, True), done.out
+
+
+def test_a_speed_that_the_baseline_lacks_is_not_judged(gate):
+    assert gate(report(), report(seed=1, limits=(HEALTHY,))).status == 0
+
+
+def test_a_tolerance_holds_for_them(gate):
+    sides = (
+        report(limits=(HEALTHY,)),
+        report(seed=1, limits=(replace(HEALTHY, arithmetic=Rate(40)),)),
+    )
+    assert [gate(*sides, f"--tolerance={t}").status for t in ("30", "arithmetic=30")] == [0, 0]
+
+
+def test_a_stored_copy_benchmark_is_held_to_the_cards_tolerance(gate):
+    sides = (report(factor, seed, ["copy-host-to-device"]) for factor, seed in ((1, 0), (1.06, 0)))
+    assert gate(*(with_benchmark(side, bound="host") for side in sides)).status != 0
