@@ -25,8 +25,16 @@ jobs:
       - name: Verify
         run: |
           if [ "$RECORD" = true ]; then mode=--record-baseline; else mode=--baseline=baselines; fi
-          .venv-tfverify/bin/tfverify run --python python3 --baseline-dir baselines "$mode" \
-            --report tfverify.json --html tfverify.html --markdown "$GITHUB_STEP_SUMMARY"
+          # Exit status 11 is "inconclusive". The next attempt adds its samples to this one's.
+          for attempt in 1 2 3; do
+            status=0
+            .venv-tfverify/bin/tfverify run --python python3 --baseline-dir baselines "$mode" \
+              --report tfverify.json --html tfverify.html --markdown "$GITHUB_STEP_SUMMARY" || status=$?
+            [ "$status" = 11 ] || break
+            echo "Attempt $attempt was inconclusive."
+            mode=--continue=tfverify.json
+          done
+          exit "$status"
       - uses: actions/upload-artifact@v4
         if: always()
         with:

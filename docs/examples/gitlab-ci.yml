@@ -10,9 +10,17 @@ tfverify:
     - python3 -m venv .venv-tfverify
     - .venv-tfverify/bin/pip install --quiet "$TFVERIFY"
     - if [ "$RECORD" = true ]; then mode=--record-baseline; else mode=--baseline=baselines; fi
-    - >-
-      .venv-tfverify/bin/tfverify run --python python3 --baseline-dir baselines "$mode"
-      --report tfverify.json --html tfverify.html --junitxml tfverify.xml
+    # Exit status 11 is "inconclusive". The next attempt adds its samples to this one's.
+    - |
+      for attempt in 1 2 3; do
+        status=0
+        .venv-tfverify/bin/tfverify run --python python3 --baseline-dir baselines "$mode" \
+          --report tfverify.json --html tfverify.html --junitxml tfverify.xml || status=$?
+        [ "$status" = 11 ] || break
+        echo "Attempt $attempt was inconclusive."
+        mode=--continue=tfverify.json
+      done
+      exit "$status"
   artifacts:
     when: always
     paths: [tfverify.json, tfverify.html, baselines]

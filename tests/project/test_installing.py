@@ -111,9 +111,12 @@ chmod +x "$3/bin/pip"
         return subprocess.run(script, cwd=runner, env=variables | more).returncode
 
     assert job_on("first", RECORD="true") == 0
-    for runner in ("second", "third"):
+    for runner in ("second", "third", "fourth"):
         shutil.copytree("first/baselines", f"{runner}/baselines")
     assert (job_on("second", RECORD=""), job_on("third", RECORD="", SCRIPT_SLOW="1.3")) == (0, 10)
+    Path("once").touch()
+    assert job_on("fourth", RECORD="", SCRIPT_OUTLIER=str(Path("once").absolute())) == 0
+    assert "did not recur" in Path("fourth/tfverify.html").read_text()
     assert re.search(r"is 3\d% slower|is 29% slower", Path("third/tfverify.html").read_text())
 
 
