@@ -29,7 +29,7 @@ class Hook:
                 def call(*inputs):
                     start = time.perf_counter()
                     result = function(*inputs)
-                    end = start + 1.15 * (time.perf_counter() - start)
+                    end = start + FACTOR * (time.perf_counter() - start)
                     matrix[:] = matrix or [tf.random.normal((192, 192))]
                     while time.perf_counter() < end:
                         tf.matmul(matrix[0], matrix[0])
@@ -42,8 +42,8 @@ sys.meta_path.insert(0, Hook())
 """
 
 
-def python_with_extra_work(folder: Path) -> str:
-    (folder / "sitecustomize.py").write_text(EXTRA_WORK)
+def python_with_extra_work(folder: Path, factor: float = 1.15) -> str:
+    (folder / "sitecustomize.py").write_text(f"FACTOR = {factor}{EXTRA_WORK}")
     python = folder / "python"
     path, real = shlex.quote(str(folder)), shlex.quote(sys.executable)
     python.write_text(f'#!/bin/sh\nPYTHONPATH={path} exec {real} "$@"\n')
