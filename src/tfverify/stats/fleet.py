@@ -34,6 +34,7 @@ class Noise:
     between: float
     within: float
     degrees_of_freedom: int
+    stall_variance: float
 
     @classmethod
     def of(cls, summaries: Sequence[Summary]) -> "Noise":
@@ -45,11 +46,16 @@ class Noise:
             between,
             statistics.median([side.within for side in sides]),
             sum(side.degrees_of_freedom for side in alike),
+            statistics.median([summary.stalls.variance for summary in summaries]),
         )
 
     def applied_to(self, side: Summary) -> Summary:
         whole = side.whole if side.outliers else self._instead_of(side.whole)
-        return replace(side, whole=whole, core=self._instead_of(side.core))
+        # Among hundreds of hosts, some have a like stall in each process by chance.
+        stalls = replace(
+            side.stalls, least_variance=max(side.stalls.least_variance, self.stall_variance)
+        )
+        return replace(side, whole=whole, core=self._instead_of(side.core), stalls=stalls)
 
     def _instead_of(self, side: Levels) -> Levels:
         """A machine that is noisier than its kind keeps its own figures."""

@@ -221,3 +221,14 @@ def test_an_inconclusive_host_of_a_roll_out_is_settled_by_running_it_again(comma
     write("after/more", [1], seed=30)
 
     assert command("compare", "--gate", "before", "after").status == 0
+
+
+@pytest.mark.parametrize(("stall", "status"), [(2.2, 0), (20, 10)])
+def test_a_roll_out_knows_how_much_its_hosts_stall_by_chance(command, stall, status):
+    write("before", [1] * 40)
+    write("after", [1] * 40, seed=100)
+    for folder, first in (("before", 1), ("after", stall)):
+        steps = ((0.01 * first, *[0.01] * 19),) * 5
+        saved(f"{folder}/n0.json", with_benchmark(report(host="n0"), samples=steps))
+
+    assert command("compare", "--gate", "before", "after").status == status
