@@ -45,7 +45,10 @@ def _with_many_processes(side: Summary) -> Summary:
         dataclasses.replace(levels, count=count, degrees_of_freedom=count - 1)
         for levels in (side.whole, side.core)
     )
-    return dataclasses.replace(side, whole=whole, core=core)
+    stalls = dataclasses.replace(
+        side.stalls, variance=side.stalls.variance * side.whole.count / count
+    )
+    return dataclasses.replace(side, whole=whole, core=core, stalls=stalls)
 
 
 def _what_was_seen(before: Summary, after: Summary, judged: int) -> Iterator[str]:
@@ -92,8 +95,13 @@ def _judge_samples(
         ):
             notes.append(f"to settle it: more processes; {passes}")
         else:
-            noise = f"the baseline's processes differ by {sides[0].usual.between:.0%}"
-            notes.append(f"more processes may fail to settle it, as {noise}; {passes}")
+            noise = sides[0].usual.between
+            why = (
+                f"the baseline's processes differ by {noise:.0%}"
+                if noise > 0.03
+                else "it lies near the tolerance"
+            )
+            notes.append(f"more processes may fail to settle it, as {why}; {passes}")
     return replace(judgement, notes=tuple(notes))
 
 
