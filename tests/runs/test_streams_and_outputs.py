@@ -58,7 +58,7 @@ def test_other_commands_say_when_their_output_is_lost(words, end, status):
         ("--junitxml=report.json", "would overwrite"),
         ("--benchmark-json=report.json", "would overwrite"),
         ("--junitxml=/proc/junit.xml", "cannot be written"),
-        ("--record-baseline --benchmark-skip", "needs a whole run"),
+        ("--record-baseline --benchmark-skip", "use -k"),
         ("--benchmark-compare-fail=min:5%", "needs --benchmark-compare"),
     ],
 )
