@@ -92,7 +92,7 @@ def mismatch(observed: Any, expected: Any, tolerance: Tolerance) -> str:
     if observed.shape != expected.shape:
         return f"has shape {list(observed.shape)}, expected {list(expected.shape)}"
     if not expected.size:
-        return ""
+        raise ValueError("the reference is empty, so a match would show nothing")
     # Differences of unsigned numbers would wrap, and squares of float16 would overflow.
     observed, expected = (
         x.astype(np.result_type(x, np.float32), copy=False)

@@ -72,4 +72,5 @@ def test_rounding_is_allowed(expected, precision):
 )
 def test_other_shapes_and_types(observed, expected, words):
     assert words in mismatch(observed, expected, EXACT)
-    assert mismatch(expected[None][:0], expected[None][:0], EXACT) == ""
+    with pytest.raises(ValueError, match="reference is empty"):
+        mismatch(expected[None][:0], expected[None][:0], EXACT)
