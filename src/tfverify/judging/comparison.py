@@ -204,10 +204,7 @@ def too_noisy_for_a_baseline(
         j
         for j in judge(benchmarks, benchmarks, tolerances)
         if j.outcome == "inconclusive"
-        or (
-            j.metric == STEP
-            and (j.high or 1) - 1 > (1 - room) * (j.pass_percent or j.tolerance_percent) / 100
-        )
+        or (j.metric == STEP and (j.high or 1) - 1 > (1 - room) * j.allowed_percent / 100)
     ]
 
 

@@ -22,7 +22,7 @@ class _Member(NamedTuple):
 
 def _levels(samples: Samples) -> tuple[tuple[float, float], ...]:
     side = Summary.of(samples)
-    steps, stalls = side.whole if side.has_unexplained_outlier else side.usual, side.stalls
+    steps, stalls = side.as_judged, side.stalls
     return (
         (steps.level, math.sqrt(steps.variance)),
         (steps.level + stalls.cost, math.sqrt(steps.variance + stalls.variance)),

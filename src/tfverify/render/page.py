@@ -158,6 +158,6 @@ class Page:
             value
             for j in self.ratios
             if j.metric == STEP and j.low and j.high
-            for value in (j.low, j.high, 1 + (j.pass_percent or j.tolerance_percent) / 100)
+            for value in (j.low, j.high, 1 + j.allowed_percent / 100)
         ]
         return Scale.around([0.95, 1.05, *ends])

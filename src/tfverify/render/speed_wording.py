@@ -10,7 +10,7 @@ from tfverify.report.format import MEMORY, STEP, UNJUDGED, Comparison, Judgement
 
 def _ruled_out(steps: list[Judgement], where: str) -> str:
     shown = max(1, *(math.ceil(100 * (j.high or 1) - 100 - 1e-9) for j in steps))
-    allowed = max(j.pass_percent or j.tolerance_percent for j in steps)
+    allowed = max(j.allowed_percent for j in steps)
     return f"{min(shown, allowed):g}% on the {where} ({allowed:g}% allowed)"
 
 

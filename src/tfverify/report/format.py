@@ -73,6 +73,11 @@ class Judgement(Record, frozen=True, kw_only=True):
     # For a step: which side sets its pace.
     bound: Side = ""
 
+    @property
+    def allowed_percent(self) -> float:
+        """What a pass has to rule out."""
+        return self.pass_percent or self.tolerance_percent
+
 
 class Comparison(Record, frozen=True):
     """A run against a baseline. Another gate judges the samples anew."""

@@ -168,7 +168,8 @@ def _check_outputs(options: argparse.Namespace, settings: Settings) -> None:
     }
     inputs = [Path(baseline.name) for baseline in settings.baselines]
     # A continued run's report has the earlier samples, so it alone may take that report's place.
-    check_outputs({**outputs, "report": None}, [getattr(options, "continue")])
+    if settings.continued:
+        check_outputs({**outputs, "report": None}, [getattr(options, "continue")])
     check_outputs(
         outputs,
         [

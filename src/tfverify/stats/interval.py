@@ -48,7 +48,7 @@ def _drift(noise: float, multiple: float, count: int = 5) -> float:
     return min(_MOST_DRIFT, multiple * max(0.0, noise - _JITTER) * min(1, math.sqrt(5 / count)))
 
 
-def stall_change(before: Summary, after: Summary, judged: int = 1) -> tuple[float, float]:
+def stall_change(before: Summary, after: Summary, judged: int) -> tuple[float, float]:
     """What stalls add to the log ratio, and its variance. A few on either side are only noise."""
     was, now = before.stalls, after.stalls
     change, error = now.cost - was.cost, math.sqrt(was.least_variance + now.least_variance)
@@ -76,7 +76,7 @@ def between_runs(
     """
     stalls, stall_variance = stall_change(before, after, judged)
     alarm_tail, pass_tail = _tails(judged)
-    was, now = before.usual, after.whole if after.has_unexplained_outlier else after.usual
+    was, now = before.usual, after.as_judged
 
     def low(now: Levels) -> float:
         noise = max(now.between, now.within * shares_host)

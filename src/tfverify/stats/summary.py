@@ -143,6 +143,11 @@ class Summary:
         return self.whole if self.outliers[1:] else self.core
 
     @property
+    def as_judged(self) -> Levels:
+        """For the run under judgement, whose single outlier counts until it is explained."""
+        return self.whole if self.has_unexplained_outlier else self.usual
+
+    @property
     def slow_outliers(self) -> list[float]:
         return [distance for distance in self.outliers if distance > 0]
 
