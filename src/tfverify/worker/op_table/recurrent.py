@@ -17,21 +17,29 @@ _WHOLE, _MASKED = [_STEPS] * 4, [3, _STEPS, 1, 5]
 
 
 def _live(lengths: list[int]) -> Any:
-    return np.arange(_STEPS)[:, None, None] < np.array(lengths)[:, None]
+    return np.arange(_STEPS)[:, None] < np.array(lengths)[:, None, None]
 
 
 def _cudnn(kind: str, x: Any, h: Any, c: Any, weights: Any, lengths: list[int]) -> list[Any]:
-    """What cuDNN leaves in the padding, of the output or of a gradient, is not looked at."""
+    """Calls cuDNN with the batch first, as Keras 3 does. What it leaves in the padding is ignored.
+
+    With time first, TensorFlow turns cuDNN's padding off for whole sequences and reuses that
+    setting for ragged ones of the same shape, which cuDNN then refuses.
+    """
+    # The op wants the batch first in the states' shape, and hands their memory on as it is.
+    shape = len(x), len(h), _WIDTH
     y, last_h, last_c, *_ = tf.raw_ops.CudnnRNNV3(
         input=tf.where(_live(lengths), x, 0),
-        input_h=h,
-        input_c=c if kind == "lstm" else tf.zeros([], x.dtype),
+        input_h=tf.reshape(h, shape),
+        input_c=tf.reshape(c, shape) if kind == "lstm" else tf.zeros([], x.dtype),
         params=weights,
         sequence_lengths=lengths,
         rnn_mode=kind,
         direction="bidirectional" if len(h) == 2 else "unidirectional",
+        time_major=False,
     )
-    return [tf.where(_live(lengths), y, 0), last_h, *[last_c] * (kind == "lstm")]
+    states = [last_h, last_c] if kind == "lstm" else [last_h]
+    return [tf.where(_live(lengths), y, 0), *(tf.reshape(state, h.shape) for state in states)]
 
 
 def _cell(a: list[Any], b: list[Any], h: Any, c: Any) -> tuple[Any, Any]:
@@ -57,18 +65,20 @@ def _in_plain_ops(kind: str, x: Any, h: Any, c: Any, weights: Any, lengths: list
     for way in range(ways):
         state, steps = (h[way], c[way]), {}
         for t in range(_STEPS)[:: -1 if way else 1]:
-            new = _cell(sums(x[t], 2 * way), sums(state[0], 2 * way + 1), *state)
-            state = tf.where(live[t], new[0], state[0]), tf.where(live[t], new[1], state[1])
-            steps[t] = tf.where(live[t], new[0], 0)
-        outputs.append(tf.stack([steps[t] for t in range(_STEPS)]))
+            new = _cell(sums(x[:, t], 2 * way), sums(state[0], 2 * way + 1), *state)
+            is_live = live[:, t]
+            state = tf.where(is_live, new[0], state[0]), tf.where(is_live, new[1], state[1])
+            steps[t] = tf.where(is_live, new[0], 0)
+        outputs.append(tf.stack([steps[t] for t in range(_STEPS)], axis=1))
         last.append(state)
     last_h, last_c = map(tf.stack, zip(*last))
-    return [tf.concat(outputs, 2), last_h, *[last_c] * (kind == "lstm")]
+    states = [last_h, last_c] if kind == "lstm" else [last_h]
+    return [tf.concat(outputs, 2), *states]
 
 
 def _row(kind: str, ways: int) -> Op:
     weights = normal(ways * _GATES[kind] * _WIDTH * (_INPUTS + _WIDTH + 2), spread=0.2)
-    inputs = normal(_STEPS, 4, _INPUTS), *[normal(ways, 4, _WIDTH, spread=0.5)] * 2, weights
+    inputs = normal(4, _STEPS, _INPUTS), *[normal(ways, 4, _WIDTH, spread=0.5)] * 2, weights
     return Op(
         f"{kind}-bidirectional" if ways == 2 else kind,
         functools.partial(_cudnn, kind),
