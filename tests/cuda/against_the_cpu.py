@@ -88,7 +88,8 @@ FORWARD = {
     "cholesky": (lambda a: tf.linalg.cholesky(a @ tf.transpose(a) + tf.eye(9)), normal(9, 9)),
     "tridiagonal": (
         tf.linalg.tridiagonal_solve,
-        normal(3, 9) + np.float32([[0], [6], [0]]),
+        # cuSPARSE wants zeros where a diagonal lies outside the matrix.
+        np.float32([[*normal(8), 0], normal(9) + 6, [0, *normal(8)]]),
         normal(9, 2),
     ),
 }

@@ -11,6 +11,7 @@ from tests.software_gpu.ptx import loader
 _LOADER = {
     b"load_module": (loader.load_module, 2),
     b"find_global": (loader.find_global, 4),
+    b"find_kernel": (loader.find_kernel, 1),
     b"load_kernel": (loader.load_kernel, 1),
 }
 

@@ -13,15 +13,15 @@ from tests.software_gpu.headers import NVIDIA
 HERE = Path(__file__).parent
 NATIVE = HERE / "native"
 
-# Each library that is written in NumPy: its major version, header, names and version macros.
+# Each library that is written in NumPy: its header, names and version macros.
 _IN_PYTHON = {
-    "cublas": (12, "cublas_v2.h", "cublas", "CUBLAS_VER_MAJOR, CUBLAS_VER_MINOR"),
-    "cublasLt": (12, "cublasLt.h", "cublasLt", "CUBLAS_VER_MAJOR, CUBLAS_VER_MINOR"),
-    "cudnn": (9, "cudnn.h", "cudnn", "CUDNN_MAJOR, CUDNN_MINOR, CUDNN_PATCHLEVEL"),
-    "cufft": (11, "cufft.h", "cufft", "CUFFT_VER_MAJOR, CUFFT_VER_MINOR"),
-    "cusolver": (11, "cusolverDn.h", "cusolver", "CUSOLVER_VER_MAJOR, CUSOLVER_VER_MINOR"),
-    "cusparse": (12, "cusparse.h", "cusparse", "CUSPARSE_VER_MAJOR, CUSPARSE_VER_MINOR"),
-    "nccl": (2, "nccl.h", "nccl", "NCCL_MAJOR, NCCL_MINOR"),
+    "cublas": ("cublas_v2.h", "cublas", "CUBLAS_VER_MAJOR, CUBLAS_VER_MINOR"),
+    "cublasLt": ("cublasLt.h", "cublasLt", "CUBLAS_VER_MAJOR, CUBLAS_VER_MINOR"),
+    "cudnn": ("cudnn.h", "cudnn", "CUDNN_MAJOR, CUDNN_MINOR, CUDNN_PATCHLEVEL"),
+    "cufft": ("cufft.h", "cufft", "CUFFT_VER_MAJOR, CUFFT_VER_MINOR"),
+    "cusolver": ("cusolverDn.h", "cusolver", "CUSOLVER_VER_MAJOR, CUSOLVER_VER_MINOR"),
+    "cusparse": ("cusparse.h", "cusparse", "CUSPARSE_VER_MAJOR, CUSPARSE_VER_MINOR"),
+    "nccl": ("nccl.h", "nccl", "NCCL_MAJOR, NCCL_MINOR"),
 }
 # TensorFlow asks for versions on one thread while another holds the GIL, so these are in C.
 _VERSION_CALLS = {
@@ -68,7 +68,7 @@ def _build_libraries(folder, libcuda):
     from tests.software_gpu.libraries import ENTRY_POINTS
 
     interface = {"functions": {}, "enumerations": {}}
-    for library, (major, header, prefix, version) in _IN_PYTHON.items():
+    for library, (header, prefix, version) in _IN_PYTHON.items():
         text = headers.preprocessed(header)
         declared = headers.prototypes(text, prefix)
         ours = {name: declared[name] for name in declared if name in ENTRY_POINTS}
@@ -85,15 +85,14 @@ def _build_libraries(folder, libcuda):
         ]
         source = folder / f"{library}.c"
         source.write_text("\n".join(lines))
-        _link(folder / f"libraries/lib{library}.so.{major}", [source], declared, libcuda)
-    undeclared = ENTRY_POINTS.keys() - interface["functions"].keys()
-    assert not undeclared, f"no header declares {undeclared}"
+        real = min(NVIDIA.glob(f"*/lib/lib{library}.so.*"))
+        _link(folder / "libraries" / real.name, [source], declared, libcuda)
     (folder / "interface.json").write_text(json.dumps(interface))
 
     cudart = folder / "libraries/libcudart.so.12"
     _link_native(cudart, "runtime", "cuda_runtime_api.h", "cuda", libcuda)
     # tfverify expects cuDNN's parts beside it.
-    for part in NVIDIA.glob("cudnn/lib/libcudnn_*.so.9"):
+    for part in NVIDIA.glob("cudnn/lib/libcudnn_*.so.?"):
         (folder / "libraries" / part.name).symlink_to(part)
 
 
@@ -105,7 +104,8 @@ def _build(folder):
     ptxas.write_text(_PTXAS.format(real=NVIDIA / "cuda_nvcc/bin/ptxas", kernels=folder / "kernels"))
     ptxas.chmod(0o755)
     libcuda = folder / "driver/libcuda.so.1"
-    _link_native(libcuda, "machine bridge devices clock memory launch", "cuda.h", "cu[A-Z]")
+    parts = "machine bridge devices clock memory modules launch graphs"
+    _link_native(libcuda, parts, "cuda.h", "cu[A-Z]")
     _link_native(folder / "nvml/libnvidia-ml.so.1", "machine nvml", "nvml.h", "nvml")
     if (NVIDIA / "cudnn").exists():
         _build_libraries(folder, libcuda)

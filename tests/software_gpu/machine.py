@@ -56,6 +56,8 @@ class Machine:
     has_nvml: bool = True
     # Without this the wheels' own libraries load, and only the driver can be given work.
     computes: bool = False
+    # With `computes`: calls are checked and then do nothing, and XLA keeps its own defaults.
+    compiles_only: bool = False
     # Entry points that fail, with a status or "segv", "abort" or "hang"; or that succeed
     # after some seconds, as with "wait 30".
     failures: dict[str, int | str] = field(default_factory=dict)
@@ -71,9 +73,9 @@ class Machine:
     kernel_log: str = ""
 
     def variables(self, built, ledger):
-        """Processes that share the file `ledger` share the cards' memory."""
+        """Processes that share the file `ledger` share the cards' memory, and their `refusals`."""
         whole = {**asdict(self), **self.failures, "cards": len(self.cards), "ledger": ledger}
-        whole["load_marker"] = f"{ledger}.loaded"
+        whole |= {"load_marker": f"{ledger}.loaded", "refusals": f"{ledger}.refused"}
         lines = _lines("-1", {**whole, "files": None, "failures": None})
         for place, card in enumerate(self.cards):
             major, minor = card.capability.split(".")
@@ -85,14 +87,14 @@ class Machine:
             given = {key: value for key, value in asdict(card).items() if value is not None}
             lines += _lines(place, {**healthy, **given, "major": major, "minor": minor})
         parts = ["driver", *["nvml"] * self.has_nvml, *["libraries"] * self.computes]
-        # Triton's kernels and CUDA graphs are not implemented, and red zones only cost time.
-        xla = "--xla_gpu_enable_triton_gemm=false --xla_gpu_autotune_level=0"
-        computing = {
-            "XLA_FLAGS": (
-                f"--xla_gpu_cuda_data_dir={built}/toolkit {xla} --xla_gpu_enable_command_buffer="
-            ),
-            "TF_DISABLE_RZ_CHECK": "1",
-        }
+        computing = {"XLA_FLAGS": f"--xla_gpu_cuda_data_dir={built}/toolkit"}
+        if not self.compiles_only:
+            # Triton's kernels and CUDA graphs cannot run here, and red zones only cost time.
+            computing["XLA_FLAGS"] += (
+                " --xla_gpu_enable_triton_gemm=false --xla_gpu_autotune_level=0"
+                " --xla_gpu_enable_command_buffer="
+            )
+            computing["TF_DISABLE_RZ_CHECK"] = "1"
         return {
             "SOFTWARE_GPU": "".join(f"\n{line}" for line in lines),
             "SOFTWARE_GPU_ROOT": str(Path(__file__).parents[2]),
@@ -100,6 +102,12 @@ class Machine:
             "LD_LIBRARY_PATH": ":".join(f"{built}/{part}" for part in parts),
             **(computing if self.computes else {}),
         }
+
+
+def refusals(ledger):
+    """Each call that was refused for breaking a rule of NVIDIA's, even if the caller went on."""
+    file = Path(f"{ledger}.refused")
+    return file.read_text().splitlines() if file.exists() else []
 
 
 def _lines(prefix, values):

@@ -22,5 +22,14 @@ def current_card():
     return described(driver().current_card())
 
 
+def capability():
+    card = current_card()
+    return int(card["major"]), int(card["minor"])
+
+
 def has_tf32():
-    return int(current_card()["major"]) >= 8
+    return capability() >= (8, 0)
+
+
+def compiles_only():
+    return described()["compiles_only"] == "1"

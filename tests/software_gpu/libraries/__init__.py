@@ -2,6 +2,7 @@
 
 from tests.software_gpu.libraries import (  # noqa: F401
     cublas,
+    cublas_lt,
     cudnn_convolutions,
     cudnn_graph,
     cudnn_layers,

@@ -4,8 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# F(4x4, 3x3), from Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (2015).
-_POINTS = np.array([0, 1, -1, 2, -2])
+# The points of Winograd's algorithm, for each size of filter. F(4x4, 3x3) is from Lavin and Gray,
+# "Fast Algorithms for Convolutional Neural Networks" (2015). cuDNN's tiles for 5x5 filters have
+# 13x13 values. Its points are not published; these give errors of the size that users report.
+_POINTS = {
+    3: np.array([0, 1, -1, 2, -2]),
+    5: np.array([0, 1, -1, 2, -2, 1 / 2, -1 / 2, 3, -3, 1 / 3, -1 / 3, 4]),
+}
 
 
 @dataclass(frozen=True)
@@ -14,6 +19,10 @@ class Geometry:
     after: list[int]
     strides: list[int]
     dilations: list[int]
+
+    def output_sizes(self, sizes, taps):
+        spans = (np.array(taps) - 1) * self.dilations + 1
+        return ((np.add(sizes, self.before) + self.after - spans) // self.strides + 1).tolist()
 
     def windows(self, images, taps, fill=0):
         """The images inside a padded copy, and that copy as [batch, *places, *taps, channels]."""
@@ -74,30 +83,38 @@ def backward_filter(upstream, images, geometry, shape):
     return result
 
 
-def _winograd_transforms():
+def _winograd_transforms(taps):
     """For the image, the filter and the result: interpolation at the points and at infinity."""
-    others = [np.delete(_POINTS, index) for index in range(len(_POINTS))]
-    image = [np.append(np.poly(each)[::-1], 0) for each in others] + [np.poly(_POINTS)[::-1]]
-    scales = [np.prod(point - each) for point, each in zip(_POINTS, others, strict=True)]
-    kernel = np.vstack([np.vander(_POINTS, 3, True) / np.c_[scales], [0, 0, 1]])
-    result = np.vstack([np.vander(_POINTS, 4, True), [0, 0, 0, 1]]).T
+    points = _POINTS[taps]
+    outputs = len(points) + 2 - taps
+    others = [np.delete(points, index) for index in range(len(points))]
+    image = [np.append(np.poly(each)[::-1], 0) for each in others] + [np.poly(points)[::-1]]
+    scales = [np.prod(point - each) for point, each in zip(points, others, strict=True)]
+    kernel = np.vstack([np.vander(points, taps, True) / np.c_[scales], np.eye(taps)[-1]])
+    result = np.vstack([np.vander(points, outputs, True), np.eye(outputs)[-1]]).T
     return [np.float32(each) for each in (image, kernel, result)]
 
 
 def suits_winograd(images, filters, geometry):
     plain = geometry.strides == geometry.dilations == [1, 1]
-    return plain and filters.shape[1:] == (3, 3, images.shape[-1])
+    sizes = [(3, 3), (5, 5)] if images.dtype == np.float32 else [(3, 3)]
+    return plain and filters.shape[1:3] in sizes and filters.shape[-1] == images.shape[-1]
 
 
 def winograd(images, filters, geometry, rounded):
-    """The same as `forward`, with larger errors: `rounded` is applied to what is multiplied."""
-    for_image, for_filter, for_result = _winograd_transforms()
-    sizes = np.add(images.shape[1:3], geometry.before) + geometry.after - 2
-    tiling = Geometry(geometry.before, list(geometry.after + -sizes % 4), [4, 4], [1, 1])
-    _, tiles = tiling.windows(images, (6, 6))
+    """The same as `forward`, with larger errors: `rounded` is applied to what is multiplied.
+
+    The larger tiles would leave no right digit on tensor cores, so they stay in float32.
+    """
+    for_image, for_filter, for_result = _winograd_transforms(filters.shape[1])
+    step, tile = for_result.shape
+    sizes = np.array(geometry.output_sizes(images.shape[1:3], filters.shape[1:3]))
+    tiling = Geometry(geometry.before, list(geometry.after + -sizes % step), [step] * 2, [1, 1])
+    _, tiles = tiling.windows(images, (tile, tile))
     a = np.einsum("pi,nyxijc,qj->pqnyxc", for_image, tiles, for_image, optimize=True)
     b = np.einsum("pi,kijc,qj->pqck", for_filter, filters, for_filter, optimize=True)
-    products = rounded(a.reshape(6, 6, -1, a.shape[-1])) @ rounded(b)
-    products = products.reshape(*a.shape[:-1], -1)
+    if filters.shape[1] == 3:
+        a, b = rounded(a), rounded(b)
+    products = (a.reshape(tile, tile, -1, a.shape[-1]) @ b).reshape(*a.shape[:-1], -1)
     y = np.einsum("ip,pqnyxk,jq->nyixjk", for_result, products, for_result, optimize=True)
-    return y.reshape(len(y), 4 * y.shape[1], -1, len(filters))[:, : sizes[0], : sizes[1]]
+    return y.reshape(len(y), step * y.shape[1], -1, len(filters))[:, : sizes[0], : sizes[1]]

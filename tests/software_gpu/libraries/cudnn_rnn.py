@@ -10,18 +10,34 @@ from dataclasses import dataclass
 import numpy as np
 
 from tests.software_gpu.libraries import calls
-from tests.software_gpu.libraries.calls import DTYPES, array, entry, objects, operand, put, store
-from tests.software_gpu.process import has_tf32
+from tests.software_gpu.libraries.calls import entry, objects, require, support
+from tests.software_gpu.libraries.memory import (
+    CUDNN_CODES,
+    DTYPES,
+    WORKSPACE_BYTES,
+    array,
+    asks_for_a_workspace,
+    host_array,
+    operand,
+    put,
+    require_workspace,
+    store,
+)
+from tests.software_gpu.process import compiles_only, has_tf32
 
 # For each direction and step, the reserve space keeps these, each with room for four gates.
 _FROM_INPUT, _FROM_STATE, _BEFORE, _TO_INPUT, _TO_STATE, _KEPT = range(6)
-_BAD_PARAM = 2000
+_PADDED_IO_ENABLED = 1
+# For each reserve space, the last call that filled it.
+_filled_by = {}
 
-calls.creates("cudnnCreateDropoutDescriptor cudnnCreateRNNDescriptor cudnnCreateRNNDataDescriptor")
-calls.does_nothing(
-    "cudnnSetDropoutDescriptor cudnnDestroyDropoutDescriptor cudnnDestroyRNNDescriptor"
+calls.creates_a_descriptor(
+    "cudnnCreateDropoutDescriptor cudnnCreateRNNDescriptor cudnnCreateRNNDataDescriptor"
 )
-calls.destroys("cudnnDestroyRNNDataDescriptor")
+calls.destroys(
+    "cudnnDestroyDropoutDescriptor cudnnDestroyRNNDescriptor cudnnDestroyRNNDataDescriptor"
+)
+asks_for_a_workspace("cudnnDropoutGetStatesSize")
 
 
 def _sigmoid(x):
@@ -63,6 +79,7 @@ class _Layer:
     width: int
     dtype: type
     tf32: bool
+    padded_io: bool
 
     def cell(self, kept):
         a, b = kept[_FROM_INPUT, : self.gates], kept[_FROM_STATE, : self.gates]
@@ -76,10 +93,14 @@ class _Layer:
         matrices = [(self.gates, self.width, size) for size in (self.inputs, self.width)]
         parts = []
         for shape in matrices * self.directions + [(2, self.gates, self.width)] * self.directions:
-            parts.append(array(address, shape, self.dtype))
+            parts.append(host_array(address, shape, self.dtype))
             address += parts[-1].nbytes
         biases = parts[2 * self.directions :]
         return [(*parts[2 * way : 2 * way + 2], biases[way]) for way in range(self.directions)]
+
+    @property
+    def weight_bytes(self):
+        return sum(part.nbytes for direction in self.weights(4096) for part in direction)
 
     def states(self, address, batch):
         """A null pointer stands for zeros, or for a result that is not wanted."""
@@ -87,14 +108,16 @@ class _Layer:
         return array(address, shape, self.dtype) if address else np.zeros(shape, self.dtype)
 
 
-@entry("cudnnDropoutGetStatesSize")
-def dropout_size(call):
-    put(call.sizeInBytes, 256, np.int64)
+@entry("cudnnSetDropoutDescriptor")
+def describe_dropout(call):
+    assert call.dropout == 0, "no dropout"
 
 
 @entry("cudnnSetRNNDescriptor_v8")
 def describe(call):
-    assert call.numLayers == 1, "only one layer"
+    calls.ask_nvidia()
+    assert call.numLayers == 1 and call.projSize == call.hiddenSize, "one layer, no projection"
+    assert (call.biasMode, call.inputMode) == ("CUDNN_RNN_DOUBLE_BIAS", "CUDNN_LINEAR_INPUT")
     objects[call.rnnDesc]["layer"] = _Layer(
         {"CUDNN_LSTM": 4, "CUDNN_GRU": 3}[call.cellMode],
         2 if call.dirMode == "CUDNN_BIDIRECTIONAL" else 1,
@@ -102,6 +125,7 @@ def describe(call):
         call.hiddenSize,
         DTYPES[call.dataType],
         has_tf32() and call.mathType != "CUDNN_FMA_MATH",
+        bool(call.auxFlags & _PADDED_IO_ENABLED),
     )
 
 
@@ -114,7 +138,7 @@ def tell(call):
     layer = _layer(call)
     for address in (call.algo, call.inputMode, call.mathPrec):
         put(address, 0)
-    put(call.dataType, calls.CUDNN_CODES[layer.dtype])
+    put(call.dataType, CUDNN_CODES[layer.dtype])
     put(call.dirMode, layer.directions - 1)
     put(call.cellMode, 2 if layer.gates == 4 else 3)
     put(call.numLayers, 1)
@@ -124,14 +148,15 @@ def tell(call):
 
 @entry("cudnnGetRNNWeightSpaceSize")
 def weights_size(call):
-    parts = (part for each in _layer(call).weights(4096) for part in each)
-    put(call.weightSpaceSize, sum(part.nbytes for part in parts), np.int64)
+    put(call.weightSpaceSize, _layer(call).weight_bytes, np.int64)
 
 
 @entry("cudnnGetRNNWeightParams")
 def locate_weights(call):
     start = call.weightSpace or 4096  # TensorFlow passes a null pointer, to learn the offsets
     layer = _layer(call)
+    require(0 <= call.pseudoLayer < layer.directions, "a layer that exists")
+    require(0 <= call.linLayerID < 2 * layer.gates, "a matrix that exists")
     for_input, recurrent, biases = layer.weights(start)[call.pseudoLayer]
     matrix = [*for_input, *recurrent][call.linLayerID]
     bias = biases.reshape(-1, layer.width, 1)[call.linLayerID]
@@ -146,16 +171,20 @@ def locate_weights(call):
 
 @entry("cudnnSetRNNDataDescriptor")
 def describe_sequences(call):
+    calls.ask_nvidia()
     steps, batch, width = shape = call.maxSeqLength, call.batchSize, call.vectorSize
-    lengths = array(call.seqLengthArray, (batch, 1), np.int32)
-    if not lengths.all():  # by users' reports, cuDNN fails on it here or in the backward pass
-        return _BAD_PARAM
-    strides = (width, steps * width, 1) if "BATCH_MAJOR" in call.layout else None
+    lengths = host_array(call.seqLengthArray, batch, np.int32).copy()
+    is_whole, batch_major = (lengths == steps).all(), "BATCH_MAJOR" in call.layout
+    assert call.layout.endswith("UNPACKED") or is_whole, "no packed sequences"
+    strides = (width, steps * width, 1) if batch_major else None
     objects[call.rnnDataDesc].update(
         layout={"shape": shape, "strides": strides, "dtype": DTYPES[call.dataType]},
-        live=np.arange(steps)[:, None, None] < lengths,
+        lengths=lengths.tolist(),
+        live=np.arange(steps)[:, None, None] < lengths[:, None],
+        # Whole sequences in the order of time lie just as packed ones do.
+        is_padded=batch_major or not is_whole,
+        order=call.layout,
     )
-    return None
 
 
 def _reserve_shape(call):
@@ -165,13 +194,54 @@ def _reserve_shape(call):
 
 @entry("cudnnGetRNNTempSpaceSizes")
 def space_sizes(call):
-    put(call.workSpaceSize, 256, np.int64)
+    put(call.workSpaceSize, WORKSPACE_BYTES, np.int64)
     training = call.fwdMode.endswith("TRAINING")
     put(call.reserveSpaceSize, 4 * np.prod(_reserve_shape(call)) * training, np.int64)
 
 
+def _check(call):
+    layer, x, y, given = _layer(call), objects[call.xDesc], objects[call.yDesc], vars(call)
+    require(layer.padded_io or not x["is_padded"], "CUDNN_RNN_PADDED_IO_ENABLED, for this layout")
+    require((x["order"], x["lengths"]) == (y["order"], y["lengths"]), "x and y laid out alike")
+    steps, batch, _ = x["layout"]["shape"]
+    for name, each, width in (("x", x, layer.inputs), ("y", y, layer.directions * layer.width)):
+        require(each["layout"]["shape"] == (steps, batch, width), f"vectors of {width} in {name}")
+        require(each["layout"]["dtype"] == layer.dtype, f"{name} to be of the layer's type")
+    shape = [layer.directions, batch, layer.width]
+    packed = {
+        "shape": shape,
+        "dtype": layer.dtype,
+        "strides": [batch * layer.width, layer.width, 1],
+    }
+    states = ["hDesc", "cDesc"] if layer.gates == 4 and "cDesc" in given else ["hDesc"]
+    for name in states:
+        require(objects.get(given[name]) == packed, f"{name} to be packed, of shape {shape}")
+    if call.devSeqLengths:
+        copy = array(call.devSeqLengths, batch, np.int32).tolist()
+        require(copy == x["lengths"], "devSeqLengths to be a copy of the descriptor's lengths")
+    weights = given.get("weightSpace", given.get("dweightSpace"))
+    require_workspace(weights, call.weightSpaceSize, layer.weight_bytes, "the weight space")
+    require_workspace(call.workSpace, call.workSpaceSize)
+    if given.get("fwdMode") != "CUDNN_FWD_MODE_INFERENCE":
+        _check_training(call, x["lengths"])
+
+
+def _check_training(call, lengths):
+    needed = 4 * np.prod(_reserve_shape(call))
+    require_workspace(call.reserveSpace, call.reserveSpaceSize, needed, "the reserve space")
+    if "Backward" in call.function:
+        # The descriptor takes an empty sequence. Keras's makers report that training fails on it.
+        support(all(lengths), "no empty sequence")
+        require(call.reserveSpace in _filled_by, "the reserve space of a forward pass")
+    if "Weights" in call.function:
+        support(call.addGrad == "CUDNN_WGRAD_MODE_ADD", "CUDNN_WGRAD_MODE_ADD")
+        require("Backward" in _filled_by[call.reserveSpace], "cudnnRNNBackwardData_v8 first")
+    _filled_by[call.reserveSpace] = call.function
+
+
 def _arrays(call, x, y):
     """One like the input, one like the output, the reserve, and which steps are no padding."""
+    _check(call)
     x, y = array(x, **objects[call.xDesc]["layout"]), array(y, **objects[call.yDesc]["layout"])
     shape = _reserve_shape(call)
     kept = array(call.reserveSpace, shape) if call.reserveSpaceSize else np.empty(shape, np.float32)
@@ -181,6 +251,8 @@ def _arrays(call, x, y):
 @entry("cudnnRNNForward")
 def forward(call):
     layer, (x, y, kept, live) = _layer(call), _arrays(call, call.x, call.y)
+    if compiles_only():
+        return
     h, c = (np.float32(layer.states(at, x.shape[1])).copy() for at in (call.hx, call.cx))
     outputs = np.zeros((layer.directions, len(x), *h.shape[1:]), np.float32)
     for way, (*matrices, biases) in enumerate(layer.weights(call.weightSpace)):
@@ -201,6 +273,8 @@ def forward(call):
 @entry("cudnnRNNBackwardData_v8")
 def backward_data(call):
     layer, (dx, dy, kept, live) = _layer(call), _arrays(call, call.dx, call.dy)
+    if compiles_only():
+        return
     dh, dc = (np.float32(layer.states(at, dx.shape[1])).copy() for at in (call.dhy, call.dcy))
     upstream, total = np.split(operand(dy), layer.directions, axis=-1), 0
     for way, (for_input, recurrent, _) in enumerate(layer.weights(call.weightSpace)):
@@ -219,6 +293,8 @@ def backward_data(call):
 @entry("cudnnRNNBackwardWeights_v8")
 def backward_weights(call):
     layer, (x, _, kept, _) = _layer(call), _arrays(call, call.x, call.y)
+    if compiles_only():
+        return
     for way, (*matrices, biases) in enumerate(layer.weights(call.dweightSpace)):
         sums = kept[way, :, _TO_INPUT:, : layer.gates].swapaxes(0, 1)
         for output, each, inputs in zip(matrices, sums, (x, kept[way, :, _BEFORE, 0]), strict=True):

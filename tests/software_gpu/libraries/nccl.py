@@ -1,19 +1,34 @@
 """NCCL within one process, where each rank calls from a thread of its own."""
 
+import ctypes
 import itertools
 import threading
 
 import numpy as np
 
 from tests.software_gpu.libraries import calls
-from tests.software_gpu.libraries.calls import DTYPES, array, entry, objects, put, store
+from tests.software_gpu.libraries.calls import entry, objects, require, support
+from tests.software_gpu.libraries.memory import DTYPES, array, put, store
+from tests.software_gpu.process import driver
 
 _ids = itertools.count(1)
 _groups = {}
 _TYPES = {**DTYPES, "ncclInt32": np.int32, "ncclInt": np.int32, "ncclInt64": np.int64}
+_thread = threading.local()
 
 calls.gives_an_error_text("ncclGetErrorString")
-calls.does_nothing("ncclGroupStart ncclGroupEnd ncclCommDestroy ncclCommAbort")
+calls.destroys("ncclCommDestroy ncclCommAbort")
+
+
+@entry("ncclGroupStart")
+def start_group(call):
+    _thread.depth = getattr(_thread, "depth", 0) + 1
+
+
+@entry("ncclGroupEnd")
+def end_group(call):
+    support(getattr(_thread, "depth", 0), "a group that this thread started")
+    _thread.depth -= 1
 
 
 @entry("ncclGetUniqueId")
@@ -23,8 +38,14 @@ def new_id(call):
 
 @entry("ncclCommInitRank")
 def join(call):
-    group = {"meeting": threading.Barrier(call.nranks, timeout=60), "offers": {}}
-    calls.new(call.comm, rank=call.rank, **_groups.setdefault(call.commId, group))
+    require(0 <= call.rank < call.nranks, "a rank below the number of ranks")
+    empty = {"meeting": threading.Barrier(call.nranks, timeout=60), "offers": {}, "cards": {}}
+    group, card = _groups.setdefault(call.commId, empty), driver().current_card()
+    support(group["meeting"].parties == call.nranks, "the same number of ranks from each rank")
+    support(call.rank not in group["cards"], "each rank once")
+    support(card not in group["cards"].values(), "a card of its own for each rank")
+    group["cards"][call.rank] = card
+    calls.new(call.comm, rank=call.rank, **group)
 
 
 @entry("ncclCommGetAsyncError")
@@ -35,10 +56,14 @@ def no_error(call):
 def _offers(call, count):
     """What each rank sends, in their order."""
     member = objects[call.comm]
-    member["offers"][member["rank"]] = array(call.sendbuff, count, _TYPES[call.datatype]).copy()
+    on_its_card = driver().card_of(ctypes.c_void_p(call.stream)) == member["card"]
+    require(on_its_card, "a stream of the communicator's card")
+    values = array(call.sendbuff, count, _TYPES[call.datatype]).copy()
+    member["offers"][member["rank"]] = (call.function, count, call.datatype), values
     member["meeting"].wait()
-    offers = [offer for _, offer in sorted(member["offers"].items())]
+    asked, offers = zip(*(offer for _, offer in sorted(member["offers"].items())), strict=True)
     member["meeting"].wait()
+    support(len(set(asked)) == 1, "the same call, count and type from each rank")
     return offers
 
 

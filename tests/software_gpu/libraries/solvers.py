@@ -1,33 +1,66 @@
 """The little that is used of cuFFT, cuSOLVER and cuSPARSE."""
 
+import ctypes
+
 import numpy as np
 
 from tests.software_gpu.libraries import calls
-from tests.software_gpu.libraries.calls import array, entry, objects, put, store
+from tests.software_gpu.libraries.calls import entry, objects, require
 from tests.software_gpu.libraries.cublas import matrix
-
-calls.creates("cusolverDnCreate cusparseCreate")
-calls.gives_an_error_text("cusparseGetErrorString")
-calls.does_nothing(
-    "cufftSetStream cufftSetAutoAllocation cufftSetWorkArea cufftDestroy "
-    "cusolverDnSetStream cusparseSetStream"
+from tests.software_gpu.libraries.memory import (
+    WORKSPACE_BYTES,
+    array,
+    asks_for_a_workspace,
+    host_array,
+    put,
+    require_on_the_card,
+    store,
 )
+from tests.software_gpu.process import compiles_only
+
+calls.creates_a_handle("cusolverDnCreate cusparseCreate")
+calls.destroys("cufftDestroy")
+calls.sets_the_stream("cufftSetStream cusolverDnSetStream cusparseSetStream")
+calls.gives_an_error_text("cusparseGetErrorString")
+asks_for_a_workspace("cusparseSgtsv2_bufferSizeExt")
 
 
 @entry("cufftCreate")
 def create_plan(call):
-    calls.new(call.handle, np.int32)
+    calls.new(call.handle, ctypes.c_int, has_work_area=True)
+
+
+@entry("cufftSetAutoAllocation")
+def choose_who_allocates(call):
+    objects[call.plan]["has_work_area"] = bool(call.autoAllocate)
+
+
+@entry("cufftSetWorkArea")
+def set_work_area(call):
+    require_on_the_card(call.workArea, WORKSPACE_BYTES, "the work area")
+    objects[call.plan]["has_work_area"] = True
 
 
 @entry("cufftMakePlanMany64")
 def make_plan(call):
-    objects[call.plan]["shape"] = (call.batch, *array(call.n, call.rank, np.int64))
-    put(call.workSize, 0, np.int64)
+    plan = objects[call.plan]
+    require("shape" not in plan, "a handle that has no plan yet")
+    require(1 <= call.rank <= 3, "one, two or three dimensions")
+    sizes = host_array(call.n, call.rank, np.int64).tolist()
+    require(min(call.batch, *sizes) > 0, "sizes and a batch above zero")
+    for embedding, stride in ((call.inembed, call.istride), (call.onembed, call.ostride)):
+        is_packed = not embedding or host_array(embedding, call.rank, np.int64).tolist() == sizes
+        assert is_packed and stride <= 1, "only packed arrays"
+    plan.update(shape=(call.batch, *sizes), type=call.type)
+    put(call.workSize, WORKSPACE_BYTES, np.int64)
 
 
 @entry("cufftExecC2C")
 def transform(call):
-    x, y = (array(at, **objects[call.plan], dtype=np.complex64) for at in (call.idata, call.odata))
+    plan = objects[call.plan]
+    require(plan.get("type") == "CUFFT_C2C", "a plan that was made for this type")
+    require(plan["has_work_area"], "a work area")
+    x, y = (array(address, plan["shape"], np.complex64) for address in (call.idata, call.odata))
     assert call.direction == -1, "only forward"
     store(call.function, y, np.fft.fftn(x, axes=tuple(range(1, x.ndim))))
 
@@ -35,21 +68,23 @@ def transform(call):
 @entry("cusolverDnSpotrfBatched")
 def factorise(call):
     """Only one triangle is read and written. The upper is the lower of the transpose."""
+    require(call.batchSize > 0, "at least one matrix")
     operation = "CUBLAS_OP_N" if call.uplo == "CUBLAS_FILL_MODE_LOWER" else "CUBLAS_OP_T"
+    array(call.infoArray, call.batchSize, np.int32)[:] = 0
     for address in array(call.Aarray, call.batchSize, np.int64).tolist():
         a = matrix(address, call.n, call.n, call.lda, operation)
-        store(call.function, a, np.linalg.cholesky(a) + np.triu(a, 1))
-    put(call.infoArray, [0] * call.batchSize)
-
-
-@entry("cusparseSgtsv2_bufferSizeExt")
-def buffer_size(call):
-    put(call.bufferSizeInBytes, 128, np.int64)
+        if not compiles_only():
+            store(call.function, a, np.linalg.cholesky(a) + np.triu(a, 1))
 
 
 @entry("cusparseSgtsv2")
 def solve_tridiagonal(call):
+    require(call.m >= 3, "at least three equations")
+    require_on_the_card(call.pBuffer, WORKSPACE_BYTES, "the buffer", alignment=128)
     below, main, above = (array(address, call.m) for address in (call.dl, call.d, call.du))
     right = matrix(call.B, call.m, call.n, call.ldb)
+    if compiles_only():
+        return
+    require(below[0] == above[-1] == 0, "zeros first in dl and last in du")
     whole = np.diag(main) + np.diag(below[1:], -1) + np.diag(above[:-1], 1)
     store(call.function, right, np.linalg.solve(whole, right))

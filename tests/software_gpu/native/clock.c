@@ -12,6 +12,8 @@ size_t launches, synchronisations;
 static double played_ms, busy_until_ms;
 
 struct CUevent_st {
+  int card, keeps_time;
+  /* Zero until it is recorded. */
   double ms, played_ms;
 };
 
@@ -47,17 +49,35 @@ CUresult wait_for_the_card(const char *function) {
   return described_failure(function);
 }
 
-CUresult cuCtxSynchronize(void) { return wait_for_the_card(__func__); }
-CUresult cuStreamSynchronize(CUstream stream) { return wait_for_the_card(__func__); }
+CUresult cuCtxSynchronize(void) {
+  NEEDS_A_CONTEXT;
+  return wait_for_the_card(__func__);
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  REQUIRE(!is_capturing(stream), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  return wait_for_the_card(__func__);
+}
+
 CUresult cuEventSynchronize(CUevent event) { return wait_for_the_card(__func__); }
 
-CUresult cuEventCreate(CUevent *event, unsigned flags) { return *event = malloc(sizeof **event), 0; }
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+  NEEDS_A_CONTEXT;
+  *event = malloc(sizeof **event);
+  **event = (struct CUevent_st){current_card(), !(flags & CU_EVENT_DISABLE_TIMING)};
+  return CUDA_SUCCESS;
+}
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
+  REQUIRE(event->card == card_of(stream), CUDA_ERROR_INVALID_HANDLE);
   note_a_load();
-  return *event = (struct CUevent_st){now_ms() + added_ms, played_ms}, 0;
+  event->ms = now_ms() + added_ms;
+  event->played_ms = played_ms;
+  return CUDA_SUCCESS;
 }
 
 CUresult cuEventElapsedTime(float *ms, CUevent from, CUevent to) {
+  REQUIRE(from->keeps_time && to->keeps_time, CUDA_ERROR_INVALID_HANDLE);
+  REQUIRE(from->ms && to->ms, CUDA_ERROR_INVALID_HANDLE);
   return *ms = to->played_ms - from->played_ms ?: to->ms - from->ms, 0;
 }

@@ -1,4 +1,4 @@
-/* libcuda: modules and launches. Blocks run one after another, so atomics need no care. */
+/* libcuda: launches. Blocks run one after another, so atomics need no care. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 
 #include "driver.h"
 
-enum { MOST_THREADS = 1024, STACK_BYTES = (64 << 10) + 192, SHARED_BYTES = 1 << 20 };
+enum { STACK_BYTES = (64 << 10) + 192, SHARED_BYTES = 1 << 20 };
 enum { READY, AT_EXCHANGE, AT_BARRIER, DONE };
 
 static Launch launch;
@@ -100,17 +100,33 @@ static void set_up(void) {
   }
 }
 
+CUresult check_launch(CUfunction function, const u32 grid[3], const u32 block[3], u32 shared_bytes,
+                      CUstream stream) {
+  NEEDS_A_CONTEXT;
+  REQUIRE(card_of(stream) == current_card(), CUDA_ERROR_INVALID_HANDLE);
+  REQUIRE(grid[0] && grid[1] && grid[2], CUDA_ERROR_INVALID_VALUE);
+  REQUIRE(grid[0] <= INT32_MAX && grid[1] <= 65535 && grid[2] <= 65535, CUDA_ERROR_INVALID_VALUE);
+  REQUIRE(block[0] <= 1024 && block[1] <= 1024 && block[2] <= 64, CUDA_ERROR_INVALID_VALUE);
+  int threads = block[0] * block[1] * block[2], *required = function->required_block;
+  REQUIRE(threads > 0 && threads <= function->most_threads, CUDA_ERROR_INVALID_VALUE);
+  REQUIRE(!required[0] || !memcmp(required, block, 3 * sizeof *block), CUDA_ERROR_INVALID_VALUE);
+  REQUIRE(shared_bytes <= function->most_shared_bytes, CUDA_ERROR_INVALID_VALUE);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuLaunchKernel(CUfunction function, u32 grid_x, u32 grid_y, u32 grid_z, u32 x, u32 y,
                         u32 z, u32 shared_bytes, CUstream stream, void **arguments, void **extra) {
   static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
   MAY_FAIL;
   if (!function) return CUDA_ERROR_INVALID_HANDLE;
-  int count = x * y * z;
-  if (!count || count > MOST_THREADS || !(grid_x && grid_y && grid_z) || (grid_y | grid_z) >> 16)
-    return CUDA_ERROR_INVALID_VALUE;
+  int status = check_launch(function, (u32[]){grid_x, grid_y, grid_z}, (u32[]){x, y, z},
+                            shared_bytes, stream);
+  if (status) return status;
   if (extra) not_implemented("cuLaunchKernel with packed arguments");
-  if (!function->run) call_python("load_kernel", (void *[]){function});
+  if (!function->is_loaded) call_python("load_kernel", (void *[]){function});
+  if (!function->run) return account_for(&(Launch){0}), CUDA_SUCCESS;
 
+  int count = x * y * z;
   pthread_mutex_lock(&mutex);
   if (!launch.shared) set_up();
   kernel = function;
@@ -133,48 +149,15 @@ CUresult cuLaunchKernel(CUfunction function, u32 grid_x, u32 grid_y, u32 grid_z,
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **arguments,
                           void **extra) {
+  for (unsigned i = 0; i < c->numAttrs; i++) {
+    if (c->attrs[i].id != CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) continue;
+    u32 *cluster = &c->attrs[i].value.clusterDim.x, blocks = cluster[0] * cluster[1] * cluster[2];
+    int most_blocks = limits_of(current_card()).capability >= 90 ? 8 : 1;
+    REQUIRE(blocks > 0 && blocks <= most_blocks, CUDA_ERROR_INVALID_CLUSTER_SIZE);
+    REQUIRE(!(c->gridDimX % cluster[0] || c->gridDimY % cluster[1] || c->gridDimZ % cluster[2]),
+            CUDA_ERROR_INVALID_CLUSTER_SIZE);
+  }
   return cuLaunchKernel(function, c->gridDimX, c->gridDimY, c->gridDimZ, c->blockDimX,
-                        c->blockDimY, c->blockDimZ, c->sharedMemBytes, c->hStream, arguments, extra);
+                        c->blockDimY, c->blockDimZ, c->sharedMemBytes, c->hStream, arguments,
+                        extra);
 }
-
-CUfunction new_kernel(const void *image, const char *name) {
-  CUfunction function = calloc(1, sizeof *function);
-  function->image = image;
-  function->name = strdup(name);
-  return function;
-}
-
-/* The caller may free the image, so Python keeps its PTX under the module's address. */
-CUresult cuModuleLoadData(CUmodule *module, const void *image) {
-  MAY_FAIL;
-  CUmodule loaded = malloc(1);
-  CUresult status = call_python("load_module", (void *[]){loaded, (void *)image});
-  return *module = status ? NULL : loaded, status;
-}
-
-CUresult cuModuleLoadFatBinary(CUmodule *module, const void *image) {
-  return cuModuleLoadData(module, image);
-}
-
-CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
-  if (!module) return *function = NULL, CUDA_ERROR_INVALID_HANDLE;
-  return *function = new_kernel(module, name), 0;
-}
-
-CUresult cuModuleGetGlobal(CUdeviceptr *address, size_t *size, CUmodule module, const char *name) {
-  return call_python("find_global", (void *[]){module, (void *)name, address, size});
-}
-
-CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function) {
-  if (attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK) return *value = MOST_THREADS, 0;
-  return *value = attribute == CU_FUNC_ATTRIBUTE_NUM_REGS ? 32 : 0, 0;
-}
-
-CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function, int size,
-                                                     size_t shared_bytes) {
-  return *blocks = 2048 / size, 0;
-}
-
-DOES_NOTHING(cuModuleUnload)
-DOES_NOTHING(cuFuncSetAttribute)
-DOES_NOTHING(cuFuncSetCacheConfig)

@@ -35,6 +35,16 @@ int described_failure(const char *function) {
   return atoi(action);
 }
 
+int refuse(const char *function, const char *why, int status) {
+  char path[4096];
+  text(WHOLE_MACHINE, "refusals", path, sizeof path);
+  int file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+  dprintf(file, "%s: %s\n", function, why);
+  close(file);
+  fprintf(stderr, "software GPU: %s refused: %s\n", function, why);
+  return status;
+}
+
 void not_implemented(const char *what) {
   fprintf(stderr, "software GPU: %s is not implemented\n", what);
   abort();

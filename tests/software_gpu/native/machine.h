@@ -17,6 +17,11 @@ int described_failure(const char *function);
     if (status) return status;                 \
   } while (0)
 
+/* Says why a call is refused, on stderr and in the machine's file of refusals. Gives `status`. */
+int refuse(const char *function, const char *why, int status);
+#define REQUIRE(condition, status) \
+  if (!(condition)) return refuse(__func__, "it needs " #condition, status)
+
 /* An error status could be swallowed by the caller, so this ends the process. */
 _Noreturn void not_implemented(const char *what);
 

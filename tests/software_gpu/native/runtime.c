@@ -26,15 +26,21 @@ void __cudaRegisterFunction(void **image, const void *host_function, char *unuse
   *registered(host_function) = (struct Registered){host_function, *image, name};
 }
 
+/* Unlike the driver, the runtime takes the first card's context for a thread that has none. */
+static int enter_a_context(void) { return has_context() ? 0 : cudaSetDevice(0); }
+
 cudaError_t cudaGetFuncBySymbol(cudaFunction_t *kernel, const void *host_function) {
+  int status = enter_a_context();
+  if (status) return status;
   struct Registered *entry = registered(host_function);
   if (!entry->host_function) not_implemented("a kernel that was never registered");
   uint64_t card = 1ULL << current_card();
   if (!(entry->loaded_on & card)) {
     CUmodule module;
-    int status = cuModuleLoadFatBinary(&module, entry->image);
+    status = cuModuleLoadFatBinary(&module, entry->image);
+    if (!status && !entry->kernel)
+      status = cuModuleGetFunction(&entry->kernel, module, entry->name);
     if (status) return status;
-    if (!entry->kernel) entry->kernel = new_kernel(module, entry->name);
     __sync_fetch_and_or(&entry->loaded_on, card);
   }
   return *kernel = entry->kernel, cudaSuccess;
@@ -63,7 +69,8 @@ cudaError_t cudaLaunchKernel(const void *host_function, dim3 grid, dim3 block, v
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *c, const void *function, void **values) {
-  return cudaLaunchKernel(function, c->gridDim, c->blockDim, values, c->dynamicSmemBytes, c->stream);
+  return cudaLaunchKernel(function, c->gridDim, c->blockDim, values, c->dynamicSmemBytes,
+                          c->stream);
 }
 
 cudaError_t cudaPeekAtLastError(void) { return last_error; }
@@ -76,7 +83,7 @@ cudaError_t cudaGetDevice(int *device) { return (int)cuCtxGetDevice(device); }
 
 cudaError_t cudaSetDevice(int device) {
   CUcontext context;
-  return (int)(cuDevicePrimaryCtxRetain(&context, device) ?: cuCtxSetCurrent(context));
+  return (int)(cuInit(0) ?: cuDevicePrimaryCtxRetain(&context, device) ?: cuCtxSetCurrent(context));
 }
 
 cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device) {
@@ -105,10 +112,20 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *p, int device) {
 cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const void *function) {
   /* Only the fields that every CUDA 12 has: the caller's structure may be an older, shorter one. */
   memset(attributes, 0, offsetof(struct cudaFuncAttributes, clusterDimMustBeSet));
-  attributes->maxThreadsPerBlock = 1024;
+  CUfunction kernel;
+  int status = cudaGetFuncBySymbol(&kernel, function);
+  if (status) return last_error = status;
+  attributes->maxThreadsPerBlock = kernel->most_threads;
   attributes->numRegs = 32;
   attributes->ptxVersion = attributes->binaryVersion = 90;
   return cudaSuccess;
+}
+
+cudaError_t cudaFuncSetAttribute(const void *function, enum cudaFuncAttribute attribute,
+                                 int value) {
+  CUfunction kernel;
+  int status = cudaGetFuncBySymbol(&kernel, function);
+  return status ?: (int)cuFuncSetAttribute(kernel, (int)attribute, value);
 }
 
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
@@ -127,11 +144,15 @@ cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t call
 
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, enum cudaMemcpyKind kind,
                             cudaStream_t stream) {
+  if (kind == cudaMemcpyHostToDevice || kind == cudaMemcpyDeviceToDevice)
+    REQUIRE(is_reachable((CUdeviceptr)to, size), cudaErrorInvalidValue);
+  if (kind == cudaMemcpyDeviceToHost || kind == cudaMemcpyDeviceToDevice)
+    REQUIRE(is_reachable((CUdeviceptr)from, size), cudaErrorInvalidValue);
   return memmove(to, from, size), cudaSuccess;
 }
 
 cudaError_t cudaMemsetAsync(void *to, int value, size_t size, cudaStream_t stream) {
-  return memset(to, value, size), cudaSuccess;
+  return (int)cuMemsetD8Async((CUdeviceptr)to, value, size, stream);
 }
 
 cudaError_t cudaFree(void *address) { return address ? (int)cuMemFree((CUdeviceptr)address) : 0; }

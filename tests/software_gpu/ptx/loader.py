@@ -3,19 +3,21 @@
 import ctypes
 import hashlib
 import json
+import math
 import os
+import re
 import subprocess
 import threading
 from pathlib import Path
 
 from tests.software_gpu.faults import effect_at
 from tests.software_gpu.machine import described
-from tests.software_gpu.process import built, current_card, driver
+from tests.software_gpu.process import built, compiles_only, current_card, driver
 from tests.software_gpu.ptx import images
 from tests.software_gpu.ptx.translator import initial_bytes, translate
 
 _FATBIN, _ELF = b"\x50\xed\x55\xba", b"\x7fELF"
-_NOT_FOUND = 500
+_NOT_FOUND, _MOST_THREADS = 500, 1024
 _GCC = [
     *("gcc", "-O1", "-w", "-march=native", "-fPIC", "-shared", "-fno-math-errno"),
     # PTX's integers wrap, it reads memory as any type, and it fuses only where it says so.
@@ -36,6 +38,9 @@ class _Kernel(ctypes.Structure):
         ("name", ctypes.c_char_p),
         ("image", ctypes.c_void_p),
         ("run", ctypes.c_void_p),
+        ("most_threads", ctypes.c_int),
+        ("required_block", ctypes.c_int * 3),
+        ("is_loaded", ctypes.c_int),
         ("synchronises", ctypes.c_int),
         ("parameter_count", ctypes.c_int),
         ("offsets", ctypes.c_int * 256),
@@ -99,6 +104,23 @@ def find_global(module, name, address, size):
     return 0
 
 
+def _block_in(directives, name):
+    found = re.search(rb"\.%b\s+([\d, ]+)" % name, directives)
+    return [*map(int, found[1].split(b",")), 1, 1][:3] if found else None
+
+
+def find_kernel(address):
+    """Whether the module has a kernel of this name. If so, this notes the blocks that it takes."""
+    kernel = _Kernel.from_address(address)
+    head = rb"\.entry\s+%b\s*\([^)]*\)([^{;]*)" % re.escape(kernel.name)
+    if not (found := re.search(head, _modules[kernel.image])):
+        return False
+    required = _block_in(found[1], b"reqntid")
+    kernel.required_block[:] = required or [0, 0, 0]
+    kernel.most_threads = math.prod(required or _block_in(found[1], b"maxntid") or [_MOST_THREADS])
+    return True
+
+
 def _compiled(ptx, name, fault):
     """The library, and what the launcher must know. Names repeat, so the key holds the module."""
     digest = hashlib.sha1(f"{name} {fault}".encode() + ptx).hexdigest()
@@ -121,11 +143,15 @@ def load_kernel(address):
     if log := described().get("kernel_log"):
         with open(log, "a") as file:
             print(name, file=file)
-    with _compiling:
-        ptx = _modules[kernel.image]
-        library, kernel.synchronises, parameters = _compiled(ptx, name, effect_at(f"kernel {name}"))
-    kernel.parameter_count = len(parameters)
-    for index, (offset, size) in enumerate(parameters):
-        kernel.offsets[index], kernel.sizes[index] = offset, size
-    kernel.run = ctypes.cast(library.run, ctypes.c_void_p)
+    ptx = _modules[kernel.image]
+    # The kernels that probe the driver always run, or a run would never come to TensorFlow's.
+    if ptx in _plain or not compiles_only():
+        with _compiling:
+            fault = effect_at(f"kernel {name}")
+            library, kernel.synchronises, parameters = _compiled(ptx, name, fault)
+        kernel.parameter_count = len(parameters)
+        for index, (offset, size) in enumerate(parameters):
+            kernel.offsets[index], kernel.sizes[index] = offset, size
+        kernel.run = ctypes.cast(library.run, ctypes.c_void_p)
+    kernel.is_loaded = True
     return 0
