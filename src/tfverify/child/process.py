@@ -13,6 +13,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
+import psutil
+
 from tfverify.child import wire
 
 _P = ParamSpec("_P")
@@ -22,6 +24,10 @@ Variables = Mapping[str, str | None]
 
 _SERVE = Path(__file__).with_name("serve.py")
 _LOG_TAIL_BYTES = 64 << 10
+# A child that computes may be compiling. One that waits for a stuck card spins, and looks the same.
+MOST_DEADLINES = 6
+# It computes if it has had this share of a core, which leaves room for a crowded host.
+_LEAST_CPU_SHARE = 0.05
 _WINDOWS_STATUS = {
     0xC0000005: "an access violation",
     0xC000001D: "an illegal instruction",
@@ -159,19 +165,44 @@ class Child(Closing):
         return reply["result"]
 
     def _wait(self, deadline_s: float) -> Any:
-        end = time.monotonic() + deadline_s
-        while time.monotonic() < end:
+        """The deadline moves on by a quarter for as long as the last quarter went on computing."""
+        quarter_s = deadline_s / 4
+        with contextlib.suppress(queue.Empty):
+            return self._reply_within(3 * quarter_s)
+        why = f"kept the CPU busy for {MOST_DEADLINES} times its deadline of {deadline_s:g} s"
+        for _ in range(3, 4 * MOST_DEADLINES):
+            used_s = self._cpu_s()
+            with contextlib.suppress(queue.Empty):
+                return self._reply_within(quarter_s)
+            if self._cpu_s() - used_s < _LEAST_CPU_SHARE * quarter_s:
+                why = f"was idle at its deadline of {deadline_s:g} s"
+                break
+        log = self.new_log()
+        self.close()
+        raise ChildHung(f"the process hung: it {why}, and was killed", log)
+
+    def _reply_within(self, seconds: float) -> Any:
+        """None if the child has gone. Raises queue.Empty if it has not answered."""
+        end = time.monotonic() + seconds
+        while (left_s := end - time.monotonic()) > 0:
             # A descendant may keep the pipe open after the child has gone.
             gone = self._process.poll() is not None
             with contextlib.suppress(queue.Empty):
-                return self._replies.get(timeout=0.25)
+                return self._replies.get(timeout=min(left_s, 0.25))
             if gone:
                 return None
-        log = self.new_log()
-        self.close()
-        raise ChildHung(
-            f"the process hung, and was killed at its deadline of {deadline_s:g} s", log
-        )
+        raise queue.Empty
+
+    def _cpu_s(self) -> float:
+        """The user time of the child and of the programs that it starts, such as ptxas."""
+        total_s = 0.0
+        with contextlib.suppress(psutil.Error, OSError):
+            child = psutil.Process(self.pid)
+            for process in (child, *child.children(recursive=True)):
+                with contextlib.suppress(psutil.Error):
+                    times = process.cpu_times()
+                    total_s += times.user + times.children_user
+        return total_s
 
     def new_log(self) -> str:
         """What the child has printed since the last look."""

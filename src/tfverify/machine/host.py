@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
+import psutil
+
 from tfverify.machine.environment import read_if_there
 from tfverify.machine.facts import Host, Notebook, PciCard
 from tfverify.machine.power import on_battery, power_mode
@@ -165,8 +167,6 @@ def _ancestors(root: Path) -> Iterator[Path]:
 def _shell(root: Path) -> str:
     """The nearest shell above this process, since $SHELL names only the login shell."""
     if sys.platform == "win32":
-        import psutil  # installed only on Windows
-
         with contextlib.suppress(psutil.Error, OSError, IndexError):
             for parent in psutil.Process().parents():
                 # From the command line, since Wine cannot give a process's name.

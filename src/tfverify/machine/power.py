@@ -4,14 +4,14 @@ import re
 import sys
 from pathlib import Path
 
+import psutil
+
 from tfverify.machine.environment import read_if_there
 
 
 def on_battery(root: Path) -> bool | None:
     """None where there is no battery."""
     if sys.platform == "win32":
-        import psutil  # installed only on Windows
-
         battery = psutil.sensors_battery()
         return None if battery is None else battery.power_plugged is False
     supplies = [
