@@ -30,6 +30,8 @@ class Card:
     launch_delay_us: int = 0
     # Device memory that each launch takes, and never gives back.
     leak_bytes: int = 0
+    # What a program that NVML does not list takes between two looks at the free memory.
+    others_take_mib: int = 0
     integrated: bool = False
     compute_mode: int = 0
     # Memory that is taken before any test starts, and the process that is said to hold it.

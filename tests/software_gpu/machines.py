@@ -46,7 +46,8 @@ NVSWITCH = pci("nvidia-nvswitch", "0x22a3", 0x80, "0x068000")
 
 def on_the_bus(count):
     cards = (pci(bus=bus + 1) for bus in range(count))
-    return {**LOADED, **{name: text for card in cards for name, text in card.items()}}
+    nodes = {f"dev/nvidia{minor}": "" for minor in range(count)}
+    return {**LOADED, **nodes, **{name: text for card in cards for name, text in card.items()}}
 
 
 def _linux(driver, cuda, card, **others):

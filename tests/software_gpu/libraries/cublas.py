@@ -6,6 +6,7 @@ from tests.software_gpu.libraries import calls
 from tests.software_gpu.libraries.calls import entry, objects, require, support
 from tests.software_gpu.libraries.memory import (
     DTYPES,
+    XLA_ALIGNMENT,
     array,
     operand,
     put,
@@ -23,7 +24,7 @@ calls.gives_an_error_text("cublasGetStatusString")
 
 @entry("cublasSetWorkspace_v2")
 def set_workspace(call):
-    require_on_the_card(call.workspace, call.workspaceSizeInBytes, "the workspace", alignment=256)
+    require_on_the_card(call.workspace, call.workspaceSizeInBytes, "the workspace", XLA_ALIGNMENT)
 
 
 def _mode_type(call):

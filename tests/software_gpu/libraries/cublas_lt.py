@@ -10,6 +10,7 @@ from tests.software_gpu.libraries.cublas import require_types
 from tests.software_gpu.libraries.memory import (
     DTYPES,
     WORKSPACE_BYTES,
+    XLA_ALIGNMENT,
     array,
     operand,
     put,
@@ -114,7 +115,7 @@ def product_with_epilogue(call):
     plan = objects[call.computeDesc]
     _check_layouts(call, plan)
     needed = ctypes.c_uint64.from_address(call.algo).value if call.algo else 0
-    require_workspace(call.workspace, call.workspaceSizeInBytes, needed, alignment=256)
+    require_workspace(call.workspace, call.workspaceSizeInBytes, needed, alignment=XLA_ALIGNMENT)
     a = _batch(call.A, call.Adesc, plan.get("TRANSA"))
     b = _batch(call.B, call.Bdesc, plan.get("TRANSB"))
     output, beta = _batch(call.D, call.Ddesc), scalar(call.beta)

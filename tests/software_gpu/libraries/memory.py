@@ -19,6 +19,8 @@ DTYPES = {
 CUDNN_CODES = {np.float32: 0, np.float16: 2, ml_dtypes.bfloat16: 9}
 # What each call that may ask for a workspace asks for, so that one that is left out shows.
 WORKSPACE_BYTES = 256
+# cuBLAS's manual asks for 256 bytes in a workspace. TensorFlow 2.16 to 2.19 give it 128, and work.
+XLA_ALIGNMENT = 128
 
 
 def _strides_and_bytes(shape, dtype, strides):

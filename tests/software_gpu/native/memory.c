@@ -39,7 +39,9 @@ int is_reachable(CUdeviceptr address, size_t size) {
 CUresult cuMemGetInfo(size_t *free, size_t *total) {
   MAY_FAIL;
   NEEDS_A_CONTEXT;
-  return *free = free_bytes(current_card()), *total = number(current_card(), "memory_mib") << 20, 0;
+  static long asked;
+  *free = free_bytes(current_card()) - (asked++ * number(current_card(), "others_take_mib") << 20);
+  return *total = number(current_card(), "memory_mib") << 20, 0;
 }
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {

@@ -13,6 +13,15 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   return *module = status ? NULL : loaded, status;
 }
 
+CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
+                            CUjit_option *options, void **values) {
+  for (unsigned i = 0; i < count; i++)
+    if (options[i] == CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES ||
+        options[i] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
+      values[i] = 0;
+  return cuModuleLoadData(module, image);
+}
+
 CUresult cuModuleLoadFatBinary(CUmodule *module, const void *image) {
   return cuModuleLoadData(module, image);
 }

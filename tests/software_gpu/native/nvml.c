@@ -188,6 +188,8 @@ nvmlReturn_t nvmlDeviceGetPowerSource(nvmlDevice_t device, nvmlPowerSource_t *so
 }
 
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates) {
+  static int asked;
+  if (asked++ < reading(CARD, "readings_while_clearing")) return rates->gpu = 100, NVML_SUCCESS;
   ANSWER(&rates->gpu, "busy_percent");
 }
 
@@ -219,6 +221,8 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t device, nvmlGpuFabricInfo_t
 
 nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV_t *fabric) {
   if (number(WHOLE_MACHINE, "driver") < 550) return NVML_ERROR_FUNCTION_NOT_FOUND;
+  if (fabric->version != (2 << 24 | sizeof(nvmlGpuFabricInfo_v2_t)))
+    return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
   fabric->status = reading(CARD, "fabric_status");
   fabric->healthMask = reading(CARD, "fabric_health");
   ANSWER(&fabric->state, "fabric_state");

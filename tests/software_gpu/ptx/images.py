@@ -9,6 +9,7 @@ import struct
 from typing import NamedTuple
 
 NO_BINARY_FOR_GPU, INVALID_PTX, UNSUPPORTED_PTX_VERSION = 209, 218, 222
+_SYMBOLS, _FUNCTION = 2, 2  # ELF's SHT_SYMTAB and STT_FUNC
 _PTX_ENTRY, _COMPRESSED, _ONE_ARCHITECTURE = 1, 0x2000, 0x100000
 
 
@@ -69,6 +70,22 @@ def cubin_at(address):
     programs_at, sections_at, *tables = _unpack("<32xQQ6x4H", address)
     size = max(programs_at + tables[0] * tables[1], sections_at + tables[2] * tables[3])
     return ctypes.string_at(address, size)
+
+
+def outline_of(cubin):
+    """PTX that only declares the kernels and variables in a cubin's table of symbols."""
+    sections_at, count = struct.unpack_from("<40xQ12xH", cubin)
+    sections = [struct.unpack_from("<4xI16xQQI", cubin, sections_at + 64 * n) for n in range(count)]
+    _, start, size, names = next(section for section in sections if section[0] == _SYMBOLS)
+    lines = []
+    for name_at, kind, length in struct.iter_unpack("<IB11xQ", cubin[start : start + size]):
+        name_at += sections[names][1]
+        name = cubin[name_at : cubin.index(0, name_at)]
+        if kind & 0xF == _FUNCTION:
+            lines.append(b".entry %b() {}" % name)
+        elif name and length:
+            lines.append(b".global .align 1 .b8 %b[%d];" % (name, length))
+    return b"\n".join(lines)
 
 
 def target_of(ptx):

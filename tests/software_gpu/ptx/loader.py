@@ -50,8 +50,10 @@ class _Kernel(ctypes.Structure):
 
 def _behind_cubin(image):
     """The wrapper of ptxas in build.py has filed the PTX under the hash of its output."""
-    digest = hashlib.sha1(images.cubin_at(image)).hexdigest()
-    return (built() / f"kernels/{digest}.ptx").read_bytes()
+    cubin = images.cubin_at(image)
+    file = built() / f"kernels/{hashlib.sha1(cubin).hexdigest()}.ptx"
+    # Some releases link several cubins into one, which can then only be checked and not run.
+    return images.outline_of(cubin) if compiles_only() and not file.exists() else file.read_bytes()
 
 
 def _assembles(ptx, card):
