@@ -77,6 +77,8 @@ def _obstacle(row: Release, capabilities: list[str], system: str) -> str:
     for capability in capabilities:
         why = _beyond_its_cuda(row, capability)
         # The table's code is that of the x86-64 wheels. Builds for Arm have their own.
+        if not why and system != "aarch64" and compatibility.aborts_on(row, capability):
+            why = "its wheels abort when they first compile for that capability"
         if not why and system != "aarch64" and not compatibility.runs_on(row, capability):
             why = f"its wheels have code for capability {', '.join(row.code)}"
             if row.ptx and numbers(capability) > numbers(row.code[-1]):
@@ -116,14 +118,35 @@ def install_steps(row: Release, capabilities: list[str], system: str) -> Iterato
         yield UseInstalledCuda("xla")
 
 
+def _with_only_ptx(row: Release, capabilities: list[str]) -> list[str]:
+    """Of the oldest releases, the table knows only the lowest capability."""
+    lacking = [each for each in capabilities if not compatibility.has_machine_code(row.code, each)]
+    return lacking if len(row.code) > 1 else []
+
+
+def _works(row: Release, capabilities: list[str]) -> str:
+    return "should work" if _with_only_ptx(row, capabilities) else "works"
+
+
 def _notes(row: Release, capabilities: list[str], system: str) -> Iterator[str]:
     oldest = min(capabilities, key=numbers, default="99")
-    only_ptx = [c for c in capabilities if not compatibility.has_machine_code(row.code, c)]
-    if only_ptx and len(row.code) > 1:
+    if only_ptx := _with_only_ptx(row, capabilities):
+        if set(only_ptx) <= set(row.ran_on):
+            yield (
+                "We have seen this release compile and start training for a simulated card of "
+                "this kind, and have no report from a real one. `tfverify run` will tell."
+            )
+        else:
+            yield "We have not seen this release run on such a card. `tfverify run` will tell."
         yield (
             f"The wheel has only PTX for capability {only_ptx[0]}: first calls compile slowly, "
             "and some ops may fail. NVIDIA's container, or a source build with a CUDA that knows "
             "the card, has machine code."
+        )
+    if wheels.least_libraries(row, capabilities)[0] != row.cuda:
+        yield (
+            "The card needs a newer CUDA than the wheel was built with. The command installs the "
+            "CUDA and cuDNN above, or later ones."
         )
     if branch := compatibility.last_branch(oldest):
         yield f"Driver branch {branch} is the last for this card."
@@ -158,10 +181,13 @@ def advise(
         )
     source_build = _source_build(row, capabilities, system)
     pythons = " to ".join(dict.fromkeys(row.python))
-    advice = Advice(True, "", row.latest, pythons, row.cuda, row.cudnn, source_build=source_build)
+    cuda, cudnn = wheels.least_libraries(row, capabilities)
+    advice = Advice(True, "", row.latest, pythons, cuda, cudnn, source_build=source_build)
     if why := _obstacle(row, capabilities, system):
         summary = f"TensorFlow {row.version} cannot use this card: {why}."
-        instead = [f"The newest that works is {each.latest}." for each in usable[:1]]
+        instead = [
+            f"The newest that {_works(each, capabilities)} is {each.latest}." for each in usable[:1]
+        ]
         notes = [ARM_BUILDS] if system == "aarch64" else instead
         return replace(advice, works=False, summary=summary, notes=tuple(notes))
     if system == "aarch64":
@@ -169,12 +195,13 @@ def advise(
     if python and not row.runs_python(python):
         return replace(advice, works=False, summary=_other_python(row, python, wanted is not None))
     toolkit = compatibility.toolkit_of(row.cuda)
-    claim = "works" if capabilities else f"needs capability {row.code[0]} or later"
+    works = _works(row, capabilities)
+    claim = works if capabilities else f"needs capability {row.code[0]} or later"
     drivers = [toolkit.lowest_driver(system != "linux") if toolkit else ""]
     drivers += [compatibility.ptx_driver(row, capability) for capability in capabilities]
     return replace(
         advice,
-        summary=f"TensorFlow {row.latest} {claim if wanted else 'is the newest that works'}.",
+        summary=f"TensorFlow {row.latest} {claim if wanted else f'is the newest that {works}'}.",
         lowest_driver=max([*drivers, *map(compatibility.first_driver, capabilities)], key=numbers),
         steps=tuple(install_steps(row, capabilities, system)),
         notes=tuple(_notes(row, capabilities, system)),

@@ -28,6 +28,8 @@ class Release(Record, frozen=True):
     unsearched: tuple[str, ...] = ()
     ptx: tuple[str, ...] | None = None
     ptx_cuda: str = ""
+    ran_on: tuple[str, ...] = ()
+    failed_on: tuple[str, ...] = ()
 
     @property
     def ptx_targets(self) -> tuple[str, ...]:
@@ -172,10 +174,16 @@ def build_runs_on(build: Build, capability: str) -> bool:
     return has_code(build.machine_code, ptx_of(build), capability)
 
 
+def aborts_on(row: Release, capability: str) -> bool:
+    """Its kernels load there, and yet it was seen to fail once it compiles."""
+    return capability in row.failed_on and has_code(row.code, row.ptx_targets, capability)
+
+
 def runs_on(row: Release, capability: str) -> bool:
     toolkit = toolkit_of(row.cuda)
     too_new = toolkit and toolkit.highest and numbers(capability) > numbers(toolkit.highest)
-    return not too_new and has_code(row.code, row.ptx_targets, capability)
+    loads = not too_new and has_code(row.code, row.ptx_targets, capability)
+    return loads and not aborts_on(row, capability)
 
 
 def newest_stretch(serves: Callable[[Release], bool]) -> list[Release]:

@@ -20,6 +20,7 @@ from tfverify.worker.process import Target
 
 _MOST_EVIDENCE = 6
 _BETWEEN_CARDS = (kinds.WRONG_RESULT.id, kinds.WORKER_HUNG.id, kinds.OP_FAILED.id)
+_WITH_NO_KNOWN_CAUSE = (kinds.OP_FAILED.id, kinds.WORKER_CRASHED.id)
 _PEER_FIX = (
     "Each card works alone, so suspect the path between them. On the host, turn PCIe ACS off in "
     "the BIOS, and turn the IOMMU off or boot with iommu=pt. In a container, add --shm-size=1g or "
@@ -73,6 +74,11 @@ def _finding(error: BaseException, target: Target) -> Finding:
     return kinds.INTERNAL_ERROR.finding()
 
 
+def _known_cure(error: ChildError) -> Fix | None:
+    lines = [*str(error).splitlines(), *telling_lines(error.log)]
+    return next((sign.cure for sign in map(recognise, lines) if sign and sign.cure), None)
+
+
 def finding_for(error: BaseException, check: str, target: Target) -> Finding:
     finding, evidence = _finding(error, target), []
     if isinstance(error, ChildError):
@@ -87,6 +93,8 @@ def finding_for(error: BaseException, check: str, target: Target) -> Finding:
             cause = cause.removeprefix(f"{UnusableModel.__name__}: ")
         elif target.gpu is not None or finding.id == kinds.OP_FAILED.id:
             evidence = [*log, *hints]
+        if finding.id in _WITH_NO_KNOWN_CAUSE and target.gpu is not None:
+            finding = replace(finding, fix=_known_cure(error) or finding.fix)
     else:
         cause = str(error).partition("\n")[0]
         cause = cause if _is_a_checks_own(error) else f"{type(error).__name__}: {cause}"

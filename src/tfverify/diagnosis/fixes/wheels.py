@@ -154,14 +154,22 @@ def point_xla_at(machine: Machine, folder: str) -> Step:
     return SetVariable("XLA_FLAGS", " ".join([*others.split(), f"{XLA_FLAG}={value}"]))
 
 
-def _floors(row: Release, capabilities: list[str]) -> list[str]:
-    """An upgrade keeps the wheels that are there, which may be older than the card."""
+def least_libraries(row: Release, capabilities: list[str]) -> tuple[str, str]:
+    """The oldest CUDA and cuDNN that suit both the release and the cards."""
     first = compatibility.first_libraries(capabilities)
     if not first or numbers(row.version) < _FIRST_FOR_BLACKWELL:
+        return row.cuda, row.cudnn
+    return max(row.cuda, first.cuda, key=numbers), max(row.cudnn, first.cudnn, key=numbers)
+
+
+def _floors(row: Release, capabilities: list[str]) -> list[str]:
+    """An upgrade keeps the wheels that are there, which may be older than the card."""
+    cuda, cudnn = least_libraries(row, capabilities)
+    if cuda == row.cuda:
         return []
     folders = ("cuda_nvcc", "cuda_nvrtc", "nvjitlink", "cublas")
-    floors = [f"{wheel_of(folder, row.cuda)}>={first.cuda}" for folder in folders]
-    return [*floors, f"{wheel_of('cudnn', row.cuda)}>={first.cudnn}"]
+    floors = [f"{wheel_of(folder, row.cuda)}>={cuda}" for folder in folders]
+    return [*floors, f"{wheel_of('cudnn', row.cuda)}>={cudnn}"]
 
 
 def package_specs(version: str, capabilities: list[str], name: str = "tensorflow") -> list[str]:

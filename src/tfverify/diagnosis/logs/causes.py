@@ -85,8 +85,8 @@ def _library_fix(setting: Setting) -> Fix:
 
 
 def _fix(sign: Sign, setting: Setting) -> Fix:
-    if sign.fix:
-        return Fix(sign.fix, sign.steps)
+    if sign.fix or sign.cure:
+        return sign.cure or Fix(sign.fix, sign.steps)
     kind = all_kinds()[sign.finding]
     if kind.id == "library-missing":
         return _library_fix(setting)

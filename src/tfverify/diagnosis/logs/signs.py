@@ -4,9 +4,10 @@ import functools
 import re
 from typing import Literal
 
+from tfverify.diagnosis.advice import advise
 from tfverify.diagnosis.compatibility import read_table
 from tfverify.diagnosis.findings import Fix
-from tfverify.diagnosis.steps import Step
+from tfverify.diagnosis.steps import Install, Step
 from tfverify.machine.facts import Record
 
 # "W0000 00:00:17.3 31 file.cc:7] ", "2024-01-02 03:04:05.6: W dir/file.cc:7] "
@@ -32,6 +33,17 @@ class Sign(Record, frozen=True):
     # In place of the finding's usual one.
     fix: str = ""
     steps: tuple[Step, ...] = ()
+    # Or else: the fix is the release that `advise` gives for this capability.
+    advise_for: str = ""
+
+    @property
+    def cure(self) -> Fix | None:
+        """The install that is known to end such lines, if there is one."""
+        if self.advise_for:
+            advice = advise([self.advise_for], "linux")
+            return Fix(f"Install TensorFlow {advice.tensorflow}.", advice.steps)
+        installs = any(isinstance(step, Install) for step in self.steps)
+        return Fix(self.fix, self.steps) if installs else None
 
 
 class _Table(Record, frozen=True):

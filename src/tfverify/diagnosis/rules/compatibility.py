@@ -28,8 +28,10 @@ GPU_TOO_OLD = Kind(
 GPU_TOO_NEW = Kind(
     "gpu-too-new",
     Group.COMPATIBILITY,
-    "The card is newer than the build's code. Only a warning while its PTX can run there.",
-    "Upgrade TensorFlow, or use a build for that capability, such as NVIDIA's container.",
+    "The card is newer than the build's code or its compiler. Only a warning while its PTX can "
+    "run there.",
+    "Install the release that `tfverify advise` names, or use a build for that capability, such "
+    "as NVIDIA's container.",
 )
 CUDNN_DROPPED_GPU = Kind(
     "cudnn-dropped-gpu",
@@ -143,13 +145,22 @@ def build_has_code(machine: Machine) -> Iterator[Finding]:
     build = machine.build
     if build is None or not build.machine_code:
         return
-    toolkit = compatibility.toolkit_of(build.cuda)
+    toolkit, row = compatibility.toolkit_of(build.cuda), compatibility.row_for(build)
     ptx = compatibility.in_words(compatibility.ptx_of(build)) or "none"
     code = f"machine code for {', '.join(build.machine_code)}; PTX for {ptx}"
     for gpu in machine.gpus:
         if not gpu.capability or compatibility.has_machine_code(build.machine_code, gpu.capability):
             continue
         card = f"{gpu.label}, capability {gpu.capability}"
+        if row and compatibility.aborts_on(row, gpu.capability):
+            yield GPU_TOO_NEW.finding(
+                f"TensorFlow {build.version} aborts when it first compiles for {card}.",
+                (code, "the compiler in PyPI's wheel writes PTX that is too old for this card"),
+                fix=_another_release(machine, gpu),
+                gpu=gpu.index,
+                trial="xla",
+            )
+            continue
         if compatibility.build_runs_on(build, gpu.capability):
             yield _only_ptx(build, gpu, card, code)
             continue
