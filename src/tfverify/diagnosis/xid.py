@@ -31,7 +31,13 @@ RECOVERY_ACTIONS = {
     2: "a reboot of the machine",
     3: "all traffic between cards to stop",
     4: "the card to be drained and reset",
+    5: "the IMEX domain, which joins machines over NVLink, to be recovered",
+    6: "a reset of the card's PCIe bus",
+    7: "a reboot of the whole system",
 }
+# A reset clears these errors of the memory. For those in DRAM, it also replaces the bad row.
+DRAM_ERRORS = (48, 171)
+MEMORY_ERRORS = (*DRAM_ERRORS, 95, 140, 172)
 _NVLINK_5 = range(144, 151)
 _EVENTS = {
     46: Event(Harm.RESET, "the card stopped processing"),
@@ -58,6 +64,8 @@ _EVENTS = {
     157: Event(Harm.WEAR, "a part of the card failed, and has no spare"),
     158: Event(Harm.RESET, "a fatal timeout"),
     161: Event(Harm.WEAR, "a memory channel could not be retired"),
+    167: Event(Harm.RESET, "a fatal timeout on the PCIe link"),
+    169: Event(Harm.RESET, "the card's security microcontroller (SEC2) halted"),
     171: Event(Harm.HARDWARE, "an uncorrected error in the card's DRAM"),
     172: Event(Harm.HARDWARE, "an uncorrected error in the card's SRAM"),
 }

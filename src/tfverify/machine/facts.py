@@ -24,6 +24,8 @@ class PciCard(Record, frozen=True):
     driver: str = ""
     # Kept from this system on purpose: excluded, promised to another driver, or a vGPU's function.
     set_aside: bool = False
+    # The most that the port above it has.
+    slot_lanes: int | None = None
 
 
 class Notebook(Record, frozen=True):
@@ -298,6 +300,8 @@ class Xid(Record, frozen=True):
     count: int = 1
     # The last one's time since boot.
     at_s: float | None = None
+    # One fault may log many lines at once. None in a report that is too old to tell.
+    came_back: bool | None = None
 
 
 class Toolchain(Record, frozen=True):

@@ -33,8 +33,9 @@ def _with_lasting_count(before: Machine, card: NvmlCard) -> NvmlCard:
     return replace(card, ecc_uncorrected=max(gained, card.ecc_uncorrected or 0))
 
 
-def _faults(machine: Machine) -> list[Finding]:
-    return [*faults_of_cards(machine), *memory_is_sound(machine), *cards_are_linked(machine)]
+def _faults(machine: Machine, events_are_new: bool = False) -> list[Finding]:
+    of_cards = faults_of_cards(machine, events_are_new)
+    return [*of_cards, *memory_is_sound(machine), *cards_are_linked(machine)]
 
 
 def _stopped_answering(before: Machine, after: Machine) -> Iterator[Finding]:
@@ -49,7 +50,8 @@ def brought_on(before: Machine, after: Machine) -> Iterator[Finding]:
     cards = tuple(_with_lasting_count(before, card) for card in after.cards)
     now = replace(after, xids=events, nvml=after.nvml and replace(after.nvml, cards=cards))
     known = {(f.id, f.gpu, f.severity, f.summary) for f in _faults(before)}
-    new = [f for f in _faults(now) if (f.id, f.gpu, f.severity, f.summary) not in known]
+    found = _faults(now, events_are_new=True)
+    new = [f for f in found if (f.id, f.gpu, f.severity, f.summary) not in known]
     for finding in new or _stopped_answering(before, after):
         summary = f"{finding.summary} This came on during the run."
         yield replace(finding, summary=summary, topics=())

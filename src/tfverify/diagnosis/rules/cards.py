@@ -12,7 +12,15 @@ from tfverify.diagnosis.steps import (
     as_root,
 )
 from tfverify.diagnosis.topics import Topic
-from tfverify.diagnosis.xid import RECOVERY_CHANGED, Harm, asks_for, described, event_of
+from tfverify.diagnosis.xid import (
+    DRAM_ERRORS,
+    MEMORY_ERRORS,
+    RECOVERY_CHANGED,
+    Harm,
+    asks_for,
+    described,
+    event_of,
+)
 from tfverify.machine.facts import Machine, NvmlCard, Xid
 
 GPU_LOST = Kind(
@@ -35,7 +43,7 @@ GPU_HARDWARE_ERROR = Kind(
     "gpu-hardware-error",
     Group.HEALTH,
     "Since boot, the kernel's log has an Xid event that means failing hardware. A warning for "
-    "wear that the card has coped with.",
+    "wear that the card has coped with, and for a fault that it has recovered from.",
     "Power the machine off and on. If it comes back, look at the card's power, cooling and "
     "seating, and then replace it.",
 )
@@ -49,19 +57,32 @@ _NVML_FAULTS = {
     _RESET_REQUIRED: "the GPU requires a reset",
     _UNKNOWN: "an unknown error",
 }
-_NODE_REBOOT, _CONTEXT_SWITCH_TIMEOUT = 2, 109
+_CONTEXT_SWITCH_TIMEOUT = 109
+# The recovery actions that a reset of the card carries out, and the one that no reboot does.
+_DONE_BY_A_RESET, _RECOVER_IMEX = (1, 3, 4), 5
 
 
-def _harm(card: Card, xid: Xid) -> Harm:
-    """A reset leaves the log as it is, so the driver's later word outranks an event."""
-    harm, nvml = event_of(xid).harm, card.nvml or NvmlCard()
-    later = card.xids[card.xids.index(xid) + 1 :]
-    recovered = nvml.recovery_action == 0 or any(
+def _has_recovered(card: Card, xid: Xid) -> bool:
+    """A reset leaves the log as it is, so what the card says now outranks an event."""
+    nvml, later = card.nvml or NvmlCard(), card.xids[card.xids.index(xid) + 1 :]
+    was_reset = any(
         other.code == RECOVERY_CHANGED and other.recovery_action == 0 for other in later
     )
+    if xid.code in MEMORY_ERRORS:
+        came_back = xid.count > 1 if xid.came_back is None else xid.came_back
+        is_clean = nvml.ecc_uncorrected == 0 and not (nvml.repair_pending or nvml.repair_failed)
+        was_remapped = xid.code in DRAM_ERRORS and bool(nvml.repairs)
+        return is_clean and (was_reset or was_remapped) and not came_back
     # Games cause this one on desktop cards, which carry on. The catalog is for servers' cards.
     from_a_game = xid.code == _CONTEXT_SWITCH_TIMEOUT and nvml.ecc_uncorrected is None
-    return Harm.WEAR if harm == Harm.RESET and card.gpus and (recovered or from_a_game) else harm
+    is_content = was_reset or nvml.recovery_action == 0 or from_a_game
+    return event_of(xid).harm == Harm.RESET and is_content
+
+
+def _harm(card: Card, xid: Xid, is_new: bool) -> Harm:
+    """An event that `is_new` came under our own load, so nothing excuses it."""
+    excused = card.gpus and not is_new and _has_recovered(card, xid)
+    return Harm.WEAR if excused else event_of(xid).harm
 
 
 def _evidence(machine: Machine, card: Card) -> Iterator[str]:
@@ -84,18 +105,23 @@ def _reset_fix(machine: Machine, card: Card) -> Fix:
     """Only a driver that says when it is content again lets a reset clear the finding."""
     action = card.nvml.recovery_action if card.nvml else None
     host = machine.host
+    if action == _RECOVER_IMEX:
+        return Fix(
+            "Stop the jobs on each machine of the NVLink domain, and restart nvidia-imex on all of "
+            "them. Resetting this card alone does not help."
+        )
     if host.container or host.wsl or host.is_windows:
         return Fix(GPU_NEEDS_RESET.fix)
-    if action in (None, 0, _NODE_REBOOT) or not (card.nvml and card.nvml.pci_id):
+    if action not in _DONE_BY_A_RESET or not (card.nvml and card.nvml.pci_id):
         return Fix(GPU_NEEDS_RESET.fix, (as_root("reboot"),))
     reset = as_root("nvidia-smi", "--gpu-reset", "-i", card.nvml.pci_id)
     return Fix("Stop the programs that use the card, and reset it or reboot.", (reset,))
 
 
-def _fault_of(machine: Machine, card: Card) -> Finding | None:
+def _fault_of(machine: Machine, card: Card, events_are_new: bool = False) -> Finding | None:
     """One finding for all the signs of one card. An unlisted one's is as yet an error."""
     nvml, seen = card.nvml or NvmlCard(), list(_evidence(machine, card))
-    harm = max((_harm(card, xid) for xid in card.xids), default=Harm.PROGRAM)
+    harm = max((_harm(card, xid, events_are_new) for xid in card.xids), default=Harm.PROGRAM)
     # A row that waits for its repair has a finding of its own.
     asked = nvml.recovery_action and not (nvml.repair_pending and card.gpus)
     if harm >= Harm.HARDWARE:
@@ -115,7 +141,7 @@ def _fault_of(machine: Machine, card: Card) -> Finding | None:
         return GPU_LOST.finding(f"{card.label} failed to start.", seen, fix=fix)
     if harm == Harm.WEAR and card.gpus:
         summary = f"{card.label} has had a fault since boot, and carried on."
-        fix = "Nothing is needed now. If it comes back often, replace the card."
+        fix = "Nothing is needed now. If it comes back, suspect the card."
         return GPU_HARDWARE_ERROR.finding(summary, seen, fix=fix, severity="warning")
     return None
 
@@ -156,10 +182,10 @@ def _absence_of(machine: Machine, card: Card, cards: list[Card]) -> Finding | No
     return GPU_LOST.finding(summary, _evidence(machine, card))
 
 
-def faults_of_cards(machine: Machine) -> Iterator[Finding]:
+def faults_of_cards(machine: Machine, events_are_new: bool = False) -> Iterator[Finding]:
     cards = all_cards(machine)
     for card in cards:
-        fault = _fault_of(machine, card)
+        fault = _fault_of(machine, card, events_are_new)
         if card.gpus and fault:
             in_the_log = any(event_of(xid).harm > Harm.PROGRAM for xid in card.xids)
             topics = (Topic.XID if in_the_log else Topic.CARDS,)
