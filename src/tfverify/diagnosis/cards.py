@@ -1,5 +1,6 @@
 """Every card that any source knows of: the PCI bus, the kernel's log, NVML and CUDA."""
 
+import re
 from dataclasses import dataclass
 
 from tfverify.machine.facts import Gpu, Machine, NvmlCard, PciCard, Xid
@@ -63,6 +64,16 @@ def all_cards(machine: Machine) -> list[Card]:
     return found + [Card("", nvml=card) for card in nameless]
 
 
+def _has_nodes_for_fewer(machine: Machine) -> bool:
+    """The driver gives each of its cards a /dev/nvidiaN, and a card that fails keeps its own.
+
+    LXC and containerd leave no other mark, and pass on only the nodes of the cards that they give.
+    """
+    nodes = sum(bool(re.fullmatch(r"/dev/nvidia\d+", node)) for node in machine.host.device_nodes)
+    shown = sum(bool(card.gpus or card.nvml) for card in all_cards(machine))
+    return 0 < nodes == shown < sum(card.driver == "nvidia" for card in machine.host.pci_cards)
+
+
 def why_given_fewer(machine: Machine) -> str:
     """What may keep whole cards from this process, so that NVML does not show them either."""
     host = machine.host
@@ -71,6 +82,7 @@ def why_given_fewer(machine: Machine) -> str:
         "a Slurm job": host.slurm_job,
         "WSL2": host.wsl,
         "the permissions of /dev/nvidia*": any(node[-1].isdigit() for node in host.refused_nodes),
+        "the lack of their /dev/nvidia*": _has_nodes_for_fewer(machine),
     }
     return next((cause for cause, holds in causes.items() if holds), "")
 
