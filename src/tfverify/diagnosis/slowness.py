@@ -32,6 +32,10 @@ _LOW_CLOCK = 0.7
 # No card slows itself for the heat of its core below this.
 _COOL_CELSIUS = 60
 _BUSY_PERCENT = 20
+# An idle card runs below this share of its clock. Nobody locks a clock so low for a benchmark.
+_IDLE_CLOCK = 1 / 3
+# The card's own limits, at which a healthy one lowers its clock.
+_LIMITS = ("power cap", "board limit", "reliability limit")
 _SAVING_PROFILES = ("low-power", "quiet", "cool")
 _POWER_FIX = Fix("Look at its power cables and the power supply.")
 _HEAT_FIX = Fix("Look at its fans, its airflow and any dust.")
@@ -135,10 +139,24 @@ def _virtual(machine: Machine, gpu: Gpu, seen: Conditions) -> Cause | None:
     return None
 
 
-def _stuck(gpu: Gpu, seen: Conditions) -> Cause | None:
+def clock_shares(gpu: Gpu, seen: Conditions) -> tuple[float, float]:
+    """Of the stated clock and memory clock. A clock that is unknown counts as full."""
+    pairs = (seen.clock_mhz, gpu.clock_mhz), (seen.memory_clock_mhz, gpu.memory_clock_mhz)
+    core, memory = (min(now / stated, 1) if now and stated else 1 for now, stated in pairs)
+    return core, memory
+
+
+def _locked_or_stuck(
+    machine: Machine, gpu: Gpu, seen: Conditions, rate_fits_clock: bool
+) -> Cause | None:
+    """`nvidia-smi -lgc` sets no reason, so only the clock and the rate tell a lock from a fault."""
     low = " and ".join(_low_clocks(gpu, seen).values())
-    if not low or {"power cap", "software thermal slowdown"} & set(seen.throttle_reasons):
+    if not low or {*_LIMITS, "software thermal slowdown"} & set(seen.throttle_reasons):
         return None
+    is_explained = rate_fits_clock or _shared(machine, gpu, seen)
+    if is_explained and min(clock_shares(gpu, seen)) > _IDLE_CLOCK:
+        fix = Fix("Unlock them, if the card is yours.", _unlock(gpu, seen))
+        return Cause(Blame.HARMLESS, f"its clocks are locked: {low}", fix)
     fix = Fix("Unlock it, or reboot.", _unlock(gpu, seen))
     return Cause(Blame.FAULT, f"a clock is stuck or locked: {low}", fix)
 
@@ -148,8 +166,7 @@ def _shared(machine: Machine, gpu: Gpu, seen: Conditions) -> Cause | None:
     card, wait = machine.card(gpu) or NvmlCard(), Fix("Wait until the card is free.")
     if seen.other_users:
         return Cause(Blame.HARMLESS, f"it is shared with {', '.join(seen.other_users)}", wait)
-    # A card with ECC also looks busy while the driver starts, and clears its memory.
-    if (card.busy_percent or 0) >= _BUSY_PERCENT and card.ecc_uncorrected is None:
+    if (card.busy_percent or 0) >= _BUSY_PERCENT:
         text = f"it is shared with a program that kept it {card.busy_percent}% busy before the run"
         return Cause(Blame.HARMLESS, text, wait)
     held = gpu.free_mib and gpu.memory_mib and 2 * gpu.free_mib < gpu.memory_mib
@@ -165,18 +182,19 @@ def _unsettled(gpu: Gpu, seen: Conditions) -> Cause:
     if "software thermal slowdown" in seen.throttle_reasons:
         return Cause(Blame.OPEN, _heat(seen), _HEAT_FIX)
     if low:
-        return Cause(Blame.OPEN, f"a power cap holds it back: {low}", _POWER_FIX)
+        limit = next(name for name in _LIMITS if name in seen.throttle_reasons)
+        return Cause(Blame.OPEN, f"a {limit} holds it back: {low}", _POWER_FIX)
     return Cause(Blame.OPEN, "", Fix())
 
 
-def likely_cause(machine: Machine, gpu: Gpu, seen: Conditions) -> Cause:
+def likely_cause(machine: Machine, gpu: Gpu, seen: Conditions, rate_fits_clock: bool) -> Cause:
     """The first that fits. Another user explains no brake and no stuck clock."""
     return (
         saving_power(machine, gpu, seen)
         or hardware_cause(gpu, seen)
         or _set_on_purpose(machine, gpu, seen)
         or _virtual(machine, gpu, seen)
-        or _stuck(gpu, seen)
+        or _locked_or_stuck(machine, gpu, seen, rate_fits_clock)
         or _shared(machine, gpu, seen)
         or _unsettled(gpu, seen)
     )

@@ -5,7 +5,13 @@ from collections.abc import Iterator
 from tfverify.diagnosis.findings import Finding
 from tfverify.diagnosis.kinds import Group, Kind
 from tfverify.diagnosis.registry import rule
-from tfverify.diagnosis.slowness import Blame, hardware_cause, likely_cause, saving_power
+from tfverify.diagnosis.slowness import (
+    Blame,
+    clock_shares,
+    hardware_cause,
+    likely_cause,
+    saving_power,
+)
 from tfverify.diagnosis.topics import Topic
 from tfverify.machine.facts import Gpu, Machine, NvmlCard
 from tfverify.machine.speeds import CardSpeed, Conditions, Rate
@@ -74,13 +80,21 @@ def _is_far_too_slow(gpu: Gpu, rate: Rate) -> bool:
     return (rate.share or 1) < _LEAST_ARITHMETIC and share < _FAILING_ARITHMETIC
 
 
+def _fits_its_clocks(gpu: Gpu, speed: CardSpeed, seen: Conditions) -> bool:
+    """A slow core cannot keep the memory busy either."""
+    core, memory = clock_shares(gpu, seen)
+    computes = (speed.arithmetic.share or 1) >= _LEAST_ARITHMETIC * core
+    return computes and (speed.bandwidth.share or 1) >= _LEAST_BANDWIDTH * min(core, memory)
+
+
 def underperforms(machine: Machine, gpu: Gpu, speed: CardSpeed) -> Iterator[Finding]:
     rates = {"arithmetic": speed.arithmetic, "memory bandwidth": speed.bandwidth}
     bounds = zip(rates.items(), (_LEAST_ARITHMETIC, _LEAST_BANDWIDTH), strict=True)
     slow = [(name, rate) for (name, rate), least in bounds if (rate.share or 1) < least]
     if not slow:
         return
-    cause = likely_cause(machine, gpu, slow[0][1].conditions or Conditions())
+    seen = slow[0][1].conditions or Conditions()
+    cause = likely_cause(machine, gpu, seen, _fits_its_clocks(gpu, speed, seen))
     fails = cause.blame == Blame.FAULT or (
         cause.blame == Blame.OPEN and _is_far_too_slow(gpu, speed.arithmetic)
     )

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +21,7 @@ _RECOVERY_ACTION_FIELD, _MOST_NVLINKS, _FABRIC_COMPLETED = 230, 36, 3
 # nvmlReturn_t: no power cable, a failed interrupt, the card is lost, and it needs a reset.
 _FAULTS = (8, 11, 15, 16)
 _UNKNOWN = 999
+_CLEARING_S = 3.0
 # nvmlClocksEventReasons, without the bit that only says "idle".
 _THROTTLES = {
     0x2: "application clocks",
@@ -30,10 +32,14 @@ _THROTTLES = {
     0x40: "hardware thermal slowdown",
     0x80: "power brake",
     0x100: "display clocks",
+    0x200: "board limit",
+    0x400: "reliability limit",
 }
 
 # Those that queries have met since the last card was described.
 _faults: set[int] = set()
+# When this process started the driver.
+_started = 0.0
 
 
 def unless_refused(query: Callable[[], _T]) -> _T | None:
@@ -90,17 +96,35 @@ def _recovery_action(handle: Any) -> int | None:
     return int(field.value.uiVal)
 
 
-def _fabric_with_health(handle: Any) -> Any:
-    fabric = pynvml.c_nvmlGpuFabricInfo_v2_t()
-    pynvml.nvmlDeviceGetGpuFabricInfoV(handle, ctypes.byref(fabric))
-    return fabric
+# NVML's two structures for the fabric. Many releases of nvidia-ml-py lack one or misstate it.
+_FABRIC_FIELDS = (
+    ("clusterUuid", ctypes.c_ubyte * 16),
+    ("status", ctypes.c_uint),
+    ("cliqueId", ctypes.c_uint),
+    ("state", ctypes.c_ubyte),
+)
+
+
+class _Fabric(ctypes.Structure):
+    _fields_ = _FABRIC_FIELDS
+
+
+class _FabricWithHealth(ctypes.Structure):
+    _fields_ = (("version", ctypes.c_uint), *_FABRIC_FIELDS, ("healthMask", ctypes.c_uint))
+
+
+def _filled_in(function: str, handle: Any, structure: ctypes.Structure) -> Any:
+    if status := getattr(pynvml.nvmlLib, function)(handle, ctypes.byref(structure)):
+        raise pynvml.NVMLError(status)
+    return structure
 
 
 def _fabric(handle: Any) -> dict[str, Any] | None:
-    if not (fabric := unless_refused(lambda: _fabric_with_health(handle))):  # before driver 550
-        fabric = pynvml.c_nvmlGpuFabricInfo_t()
-        pynvml.nvmlDeviceGetGpuFabricInfo(handle, ctypes.byref(fabric))
-    state, mask = fabric.state & 0xFF, getattr(fabric, "healthMask", 0)
+    newer = _FabricWithHealth(version=2 << 24 | ctypes.sizeof(_FabricWithHealth))
+    fabric = unless_refused(lambda: _filled_in("nvmlDeviceGetGpuFabricInfoV", handle, newer))
+    if fabric is None:  # before driver 550
+        fabric = _filled_in("nvmlDeviceGetGpuFabricInfo", handle, _Fabric())
+    state, mask = fabric.state, getattr(fabric, "healthMask", 0)
     # Two bits each, where 1 means yes: for a degraded bandwidth, and for an unhealthy route.
     degraded = 1 in (mask & 3, mask >> 4 & 3)
     facts = {"completed": state == _FABRIC_COMPLETED, "status": fabric.status, "degraded": degraded}
@@ -120,10 +144,23 @@ def _licensed(handle: Any) -> bool | None:
     return any(f.featureState for f in features) if found.isGridLicenseSupported else None
 
 
+def _busy_percent(handle: Any) -> int:
+    """A card with ECC looks busy while a driver that has just started clears its memory."""
+    has_ecc = _ecc_errors(handle, _UNCORRECTED) is not None
+    may_be_clearing = has_ecc and not unless_refused(
+        lambda: pynvml.nvmlDeviceGetPersistenceMode(handle)
+    )
+    while (busy := pynvml.nvmlDeviceGetUtilizationRates(handle).gpu) and may_be_clearing:
+        if time.monotonic() > _started + _CLEARING_S:
+            break
+        time.sleep(0.2)
+    return int(busy)
+
+
 def _at_rest(handle: Any) -> dict[str, Any]:
     return {
         "on_battery": unless_refused(lambda: pynvml.nvmlDeviceGetPowerSource(handle) == _BATTERY),
-        "busy_percent": unless_refused(lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu),
+        "busy_percent": unless_refused(lambda: _busy_percent(handle)),
         "clock_mhz": unless_refused(
             lambda: pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)
         ),
@@ -196,10 +233,12 @@ def handles() -> list[Any]:
 
 
 def start() -> dict[str, Any]:
+    global _started
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
         return {"code": error.value, "error": f"nvmlInit returned {error.value} ({error})"}
+    _started = time.monotonic()
     return {"code": 0, "driver_version": unless_refused(pynvml.nvmlSystemGetDriverVersion)}
 
 
