@@ -87,6 +87,12 @@ def _is_set_aside(root: Path, device: Path) -> bool:
     )
 
 
+def _slot_lanes(device: Path) -> int | None:
+    """A port that cannot tell gives 0 or 255, and a virtual machine may have no port."""
+    lanes = _read(device.resolve().parent / "max_link_width")
+    return int(lanes) if lanes.isdecimal() and 1 <= int(lanes) <= 32 else None
+
+
 def _pci_cards(root: Path) -> tuple[PciCard, ...]:
     return tuple(
         PciCard(
@@ -94,6 +100,7 @@ def _pci_cards(root: Path) -> tuple[PciCard, ...]:
             device_id=int(_read(device / "device") or "0", 16),
             driver=(device / "driver").resolve().name if (device / "driver").is_symlink() else "",
             set_aside=_is_set_aside(root, device),
+            slot_lanes=_slot_lanes(device),
         )
         for device in _pci_devices(root, _DISPLAY_CLASS)
     )
