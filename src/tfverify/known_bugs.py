@@ -17,6 +17,10 @@ class KnownBug(NamedTuple):
     package: str = "tensorflow"
     since: tuple[int, ...] = ()
     fixed_in: tuple[int, ...] = ()
+    # A later release is free of it, so the user has something to do.
+    upgrade_cures: bool = False
+    # It crashes the process, or has the driver log an Xid. No check may provoke that.
+    faults: bool = False
 
     def is_in(self, release: tuple[int, ...]) -> bool:
         return self.since <= release and not (self.fixed_in and release >= self.fixed_in)
@@ -32,11 +36,13 @@ LARGE_SOFTMAX = KnownBug(
     "softmax fails on more than 2^31 values",
     f"{_ISSUES}/61639",
     "Split such a tensor before softmax.",
+    faults=True,
 )
 LARGE_BROADCAST = KnownBug(
     "an op that broadcasts to more than 2^31 values goes outside its memory",
     f"{_ISSUES}/124949",
     "Split such a tensor before an op broadcasts it.",
+    faults=True,
 )
 BFLOAT16_RNN_GRADIENT = KnownBug(
     "the gradients of cuDNN's LSTM and GRU are wrong in bfloat16",
@@ -50,6 +56,7 @@ RNN_WITHOUT_LENGTHS = KnownBug(
     "Upgrade Keras, or tf-keras if you use that.",
     symptom=r"(?s)DoRnnForward.*CudnnRNN\b",
     since=(2, 17),
+    upgrade_cures=True,
 )
 MIRRORED_LOSS = KnownBug(
     "under MirroredStrategy, `fit` reports a wrong loss, which overflows in a long epoch",
@@ -58,4 +65,5 @@ MIRRORED_LOSS = KnownBug(
     package="keras",
     since=(3,),
     fixed_in=(3, 10),
+    upgrade_cures=True,
 )

@@ -15,8 +15,9 @@ WRONG_RESULT = Kind(
 KNOWN_BUG = Kind(
     "known-bug",
     Group.RUN,
-    "A check met a bug that this release has on every card. A warning, which --strict lets pass; "
-    "it fails a run whose baseline passed that check.",
+    "A check met a bug that this release has on every card. It is only noted, or is a warning "
+    "where an upgrade cures it; --strict lets that pass. It fails a run whose baseline passed that "
+    "check.",
     "The machine is not at fault. The finding says how to avoid the bug.",
     headline="this release has a known bug that the baseline did not meet",
 )
@@ -44,7 +45,7 @@ WORKER_CRASHED = Kind(
 WORKER_HUNG = Kind(
     "worker-hung",
     Group.RUN,
-    "The TensorFlow process passed its deadline.",
+    "The TensorFlow process was idle at its deadline, or kept the CPU busy for six times as long.",
     "If the machine is only slow, raise --deadline. Otherwise look for Xid errors in the "
     "system's log.",
     steps=(ReadSystemLog(),),
@@ -140,5 +141,5 @@ def known_bug(bug: KnownBug, release: str, seen: str, is_new: bool = False) -> F
         f"In {release}, {bug.what}.",
         (seen, "the baseline passed this check" * is_new, f"source: {bug.source}"),
         fix=f"The machine is not at fault. {undo}{bug.remedy}",
-        severity="error" if is_new else "warning",
+        severity="error" if is_new else "warning" if bug.upgrade_cures else "info",
     )
