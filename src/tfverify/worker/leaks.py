@@ -7,6 +7,7 @@ import ctypes
 import gc
 import os
 import sys
+import time
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,15 @@ def _bytes_in_use() -> dict[str, int]:
         if card := _card_bytes():
             used["card"] = card
     return used
+
+
+def watch_the_card_at_rest(seconds: float) -> list[int]:
+    """The same readings of the card over that time, while this process does nothing."""
+    readings = []
+    for _ in range(_READINGS):
+        time.sleep(seconds / _READINGS)
+        readings.append(_card_bytes() or 0)
+    return readings
 
 
 def watch(program: str, epochs: int) -> MemoryUse:

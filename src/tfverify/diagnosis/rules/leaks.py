@@ -20,12 +20,21 @@ _PLACES = {
 }
 
 
+def growing(readings: Mapping[str, Sequence[int]], steps: int) -> dict[str, float]:
+    """The bytes that a step adds, for each place where they are too many.
+
+    `steps` lie between readings. A cache grows once or twice, and a leak nearly every time.
+    """
+    each_step = {
+        place: sorted(after - before for before, after in pairwise(used))[1] / steps
+        for place, used in readings.items()
+    }
+    return {place: added for place, added in each_step.items() if added > _PLACES[place][1]}
+
+
 def leaks(readings: Mapping[str, Sequence[int]], steps: int, gpu: int | None) -> Iterator[Finding]:
-    """`steps` lie between readings. A cache grows once or twice, and a leak nearly every time."""
-    for place, used in readings.items():
+    for place, added in growing(readings, steps).items():
         name, allowed = _PLACES[place]
-        each_step = sorted(after - before for before, after in pairwise(used))[1] / steps
-        if each_step > allowed:
-            growth = f"{each_step / 1024:,.0f} KiB a step over {steps * (len(used) - 1)} steps"
-            evidence = f"{name} grew by {growth}; allowed: {allowed >> 10} KiB"
-            yield MEMORY_LEAK.finding(evidence=[evidence], gpu=gpu)
+        growth = f"{added / 1024:,.0f} KiB a step over {steps * (len(readings[place]) - 1)} steps"
+        evidence = f"{name} grew by {growth}; allowed: {allowed >> 10} KiB"
+        yield MEMORY_LEAK.finding(evidence=[evidence], gpu=gpu)
