@@ -1,6 +1,7 @@
 """Whole Keras models against the CPU, Keras's optimisers against NumPy, and memory over time."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,21 @@ import pytest
 
 from tfverify import known_bugs
 from tfverify.closeness import BFLOAT16, DEFAULTS, FLOAT16, Precision
+from tfverify.diagnosis.rules.leaks import growing
 from tfverify.diagnosis.rules.leaks import leaks as judge_leaks
 from tfverify.diagnosis.topics import Topic
 from tfverify.fixtures import training_reference
 from tfverify.fixtures.checks import RUN, Faulty, Notes, NotSupported, Rng
 from tfverify.fixtures.reference import assert_close, normal
-from tfverify.fixtures.training import Comparing, assert_trained_alike, skip_unless_supported
-from tfverify.run.devices import DevicePool
+from tfverify.fixtures.training import (
+    Comparing,
+    assert_trained_alike,
+    setup_for_many_products,
+    skip_unless_supported,
+)
+from tfverify.run.devices import DevicePool, Setup
 from tfverify.run.inspection import Inspection
+from tfverify.run.settings import Settings
 from tfverify.versions import numbers
 from tfverify.worker.api import keras_program, keras_training, leaks
 from tfverify.worker.process import Target, Worker
@@ -50,10 +58,10 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 def _check_for(recipe: str) -> Callable[..., None]:
     def check(
+        settings: Settings,
         inspection: Inspection,
         pool: DevicePool,
         target: Target,
-        worker: Worker,
         way: str,
         comparing: Comparing,
     ) -> None:
@@ -63,6 +71,8 @@ def _check_for(recipe: str) -> Callable[..., None]:
         skip_unless_supported(precision.dtype, inspection, target)
         if xla and numbers(inspection.machine.tensorflow_version) < (2, 15):
             raise NotSupported("before TensorFlow 2.15, XLA lacks ops that Keras models use")
+        setup = setup_for_many_products(settings, inspection, target)
+        worker = pool.shared_worker(target, setup if recipe == "transformer" else Setup())
         reference = pool.references.begin(keras_training.train, recipe)
         has_the_bug = (recipe, way) == ("recurrent", "mixed-bfloat16")
 
@@ -123,15 +133,30 @@ def test_memory_stays_level(
     notes: Notes,
 ) -> None:
     """Over hundreds of steps of `fit`, neither the host's memory nor the card's keeps growing."""
+    machine, gpu = inspection.machine, inspection.gpu(target)
     with comparing.through_keras(), comparing.despite(known_bugs.RNN_WITHOUT_LENGTHS):
         use = worker.run(leaks.watch, program, epochs)
 
-    machine, gpu, readings = inspection.machine, inspection.gpu(target), use["bytes"]
     card = gpu and machine.card(gpu)
     if gpu and (not card or card.users or machine.shares_memory(gpu)):
-        readings.pop("card", None)  # other programs may be what takes more of it
-    if not readings:
+        use["bytes"].pop("card", None)  # other programs may be what takes more of it
+    if not use["bytes"]:
         raise NotSupported("reading a process's memory on this system")
-    notes.findings += judge_leaks(readings, use["steps"], target.gpu)
+    if suspects := growing(use["bytes"], use["steps"]):
+        confirmed = _readings_again(worker, program, epochs, suspects)
+        notes.findings += judge_leaks(confirmed, use["steps"], target.gpu)
     if notes.findings:
         raise Faulty(notes.findings[0].evidence[0])
+
+
+def _readings_again(
+    worker: Worker, program: str, epochs: int, places: Collection[str]
+) -> dict[str, Sequence[int]]:
+    """NVML lists no browser, and nothing under WSL2. A card that changes at rest is shared."""
+    start = time.monotonic()
+    again = worker.run(leaks.watch, program, epochs)["bytes"]
+    if "card" in places:
+        at_rest = worker.run(leaks.watch_the_card_at_rest, time.monotonic() - start)
+        if len(set(at_rest)) > 1:
+            again.pop("card", None)
+    return {place: used for place, used in again.items() if place in places}

@@ -10,11 +10,12 @@ from tfverify.closeness import Precision, Tolerance
 from tfverify.diagnosis.topics import Topic
 from tfverify.fixtures.checks import NotApplicable, NotSupported
 from tfverify.fixtures.reference import assert_close
-from tfverify.fixtures.training import Comparing, skip_unless_supported
+from tfverify.fixtures.training import Comparing, setup_for_many_products, skip_unless_supported
 from tfverify.machine import sharing
 from tfverify.machine.facts import Gpu, Machine
-from tfverify.run.devices import DevicePool
+from tfverify.run.devices import DevicePool, Setup
 from tfverify.run.inspection import Inspection
+from tfverify.run.settings import Settings
 from tfverify.worker.api import op_runner
 from tfverify.worker.errors import ran_out_of_memory
 from tfverify.worker.op_table import OPS
@@ -35,11 +36,18 @@ _FEWEST_MULTIPROCESSORS = 20
 
 
 def _skip_unless_it_fits(op: Op, machine: Machine, gpu: Gpu | None) -> None:
-    """A quarter of the free memory is left to other programs."""
     if op.memory_mib and gpu:
         is_small = (gpu.multiprocessors or 0) < _FEWEST_MULTIPROCESSORS
-        if is_small or machine.shares_memory(gpu) or op.memory_mib > 0.75 * sharing.free_mib(gpu):
+        fits = op.memory_mib <= sharing.most_for_one_check_mib(gpu)
+        if is_small or machine.shares_memory(gpu) or not fits:
             raise NotApplicable("the card is too small for it, or has too little memory free")
+
+
+def _setup_for(op: Op, settings: Settings, inspection: Inspection, target: Target) -> Setup:
+    """An allocator never gives memory back. A large row's gets as much again, for workspace."""
+    if op.memory_mib:
+        return Setup(large_work=op.name, most_mib=2 * op.memory_mib)
+    return setup_for_many_products(settings, inspection, target) if op.many_products else Setup()
 
 
 def _computed(worker: Worker, op: Op, precision: Precision) -> dict[str, Array]:
@@ -58,6 +66,7 @@ def _computed(worker: Worker, op: Op, precision: Precision) -> dict[str, Array]:
 def _check_for(op: Op) -> Callable[..., None]:
     @pytest.mark.parametrize("precision", op.precisions, ids=lambda precision: precision.id)
     def check(
+        settings: Settings,
         inspection: Inspection,
         pool: DevicePool,
         target: Target,
@@ -67,21 +76,16 @@ def _check_for(op: Op) -> Callable[..., None]:
         """Each output and gradient is the CPU's in float64, in a first call and in a second."""
         skip_unless_supported(precision.dtype, inspection, target)
         _skip_unless_it_fits(op, inspection.machine, inspection.gpu(target))
-        # A large row needs most of the memory, and may leave the process unusable.
-        worker = pool.new_worker(target, exact=True) if op.full else pool.shared_worker(target)
-        reference = pool.references.begin(op_runner.reference, op.name)
         rounding = precision.for_a_convolution if op.magnifies_rounding else precision.for_an_op
 
-        try:
-            with comparing.despite(op.known_bug):
-                got = _computed(worker, op, precision)
-                for what, expected in comparing.answer(reference).items():
-                    assert what in got, f"there is no {what}"
-                    tolerance = rounding if expected.dtype.kind == "f" else Tolerance(0)
-                    assert_close(got[what], expected, tolerance, f"the {what}")
-        finally:
-            if op.full:
-                worker.close()
+        with comparing.despite(op.known_bug):
+            worker = pool.shared_worker(target, _setup_for(op, settings, inspection, target))
+            reference = pool.references.begin(op_runner.reference, op.name)
+            got = _computed(worker, op, precision)
+            for what, expected in comparing.answer(reference).items():
+                assert what in got, f"there is no {what}"
+                tolerance = rounding if expected.dtype.kind == "f" else Tolerance(0)
+                assert_close(got[what], expected, tolerance, f"the {what}")
 
     for applies, mark in (
         (op.reference, pytest.mark.gpu_only),

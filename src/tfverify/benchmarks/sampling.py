@@ -44,6 +44,8 @@ class Timing:
 
     spec: Spec
     gpu: Gpu | None
+    # Later processes take over the kernels that XLA chose in the first.
+    shares_kernels: bool = False
     samples: list[Sequence[Sample]] = field(default_factory=list)
     first_call_s: list[float] = field(default_factory=list)
     peak_memory_mib: list[float] = field(default_factory=list)
@@ -71,8 +73,9 @@ class Timing:
         if self.samples:
             self.disagreement = self.disagreement or difference(self.outputs, outputs)
         self.outputs, self.own_batch = self.outputs or outputs, fields.get("batch")
+        if not (self.samples and self.shares_kernels and self.spec.uses_xla):
+            self.first_call_s.append(round(first_call_s, 6))
         self.samples.append(samples)
-        self.first_call_s.append(round(first_call_s, 6))
         if peak := fields["peak_memory_mib"]:
             self.peak_memory_mib.append(max(round(peak, 3), 0.001))
 

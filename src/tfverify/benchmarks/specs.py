@@ -61,6 +61,10 @@ class Spec:
     # Options that only a GPU takes. They make its work the next version.
     gpu_options: dict[str, Any] = field(default_factory=dict, hash=False)
 
+    @property
+    def uses_xla(self) -> bool:
+        return bool(self.options.get("xla"))
+
     def arguments(self) -> dict[str, Any]:
         """For the worker's `timing.start`."""
         return {"workload": self.workload, "batch": self.batch, **self.options, **self.inputs()}

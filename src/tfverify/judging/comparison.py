@@ -154,6 +154,19 @@ def _first_calls(seconds: Sequence[float]) -> Summary:
     return Summary.of([[value] for value in seconds[1:]]) if is_cold else summary
 
 
+def _judge_first_calls(
+    before: Benchmark, after: Benchmark, bounds: Bounds, judged: int
+) -> Judgement:
+    """A plain run compiles for XLA only once. That one call proves nothing, but can raise doubt."""
+    sides = _first_calls(before.first_call_s), _first_calls(after.first_call_s)
+    judgement = _judge_samples(after, FIRST_CALL, sides, bounds, judged)
+    compiled_once = any(len(b.first_call_s) == 1 < len(b.samples) for b in (before, after))
+    if compiled_once and (judgement.ratio or 1) <= 1 + judgement.allowed_percent / 100:
+        note = "a plain run times this call only once; to judge it, use --record-baseline"
+        return replace(judgement, outcome="not judged", notes=(note,))
+    return judgement
+
+
 def _judge_one(
     before: Benchmark, after: Benchmark, tolerances: Tolerances, family: ComparisonFamily
 ) -> Iterator[Judgement]:
@@ -170,8 +183,7 @@ def _judge_one(
         if was and now and metric == MEMORY:
             yield judge_memory(after.key, was, now, bounds)
         elif was and now:
-            sides = _first_calls(was), _first_calls(now)
-            yield _judge_samples(after, metric, sides, bounds, family.judged)
+            yield _judge_first_calls(before, after, bounds, family.judged)
         elif was:
             yield not_comparable(after.key, metric, "the later run did not measure it")
 

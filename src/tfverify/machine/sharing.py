@@ -10,6 +10,11 @@ def free_mib(gpu: Gpu) -> int:
     return gpu.free_mib or gpu.memory_mib or 2048
 
 
+def most_for_one_check_mib(gpu: Gpu) -> int:
+    """A quarter of the free memory is left to other programs."""
+    return free_mib(gpu) * 3 // 4
+
+
 def admits(gpu: Gpu | None, processes: int) -> bool:
     """Whether that many small programs can be on it at once. The CPU admits any number."""
     if gpu is None or processes < 2:

@@ -4,10 +4,13 @@ import math
 
 import pytest
 
+from tfverify.diagnosis.topics import Topic
 from tfverify.layers import COMPUTE, HEALTH, LIMITS, Needs
+from tfverify.machine.host_load import usable_cores
 from tfverify.plugin import selection
 from tfverify.render.figures import counted
 from tfverify.run.assembly import Run
+from tfverify.run.kernel_choices import searches
 
 # Seconds on an ordinary host. Compiling and importing take most of them, on a GPU too.
 _START_S, _IMPORT_S, _BENCHMARK_S = 8.0, 2.0, 2.0
@@ -16,6 +19,8 @@ _BY_LAYER_S = {COMPUTE: 0.04, LIMITS: 4.0, HEALTH: 8.0}
 _OTHER_S = 0.05
 # A GPU has more precisions to check, and cuDNN tries its algorithms at each new shape.
 _ON_A_GPU = 1.5
+# The CPU seconds in which XLA searches for its kernels. It uses every core, up to about this many.
+_SEARCH_OF_A_CHECK_S, _SEARCH_OF_A_BENCHMARK_S, _MOST_CORES = 10.0, 140.0, 16
 
 
 def _about(seconds: float) -> str:
@@ -49,14 +54,29 @@ class Schedule:
         seconds *= _ON_A_GPU if on_gpu else 1
         if (job := item.get_closest_marker("alone")) and job.args[0] == "soak":
             seconds += run.settings.soak_s or 0
-        return seconds / min(len(run.inspection.targets), run.pool.at_once) if target else seconds
+        if target:
+            seconds /= min(len(run.inspection.targets), run.pool.at_once)
+        if any(Topic.XLA in marker.args for marker in item.iter_markers("needs")):
+            seconds += self._search_s(item, _SEARCH_OF_A_CHECK_S)
+        return seconds
+
+    def _search_s(self, item: pytest.Item, cpu_s: float) -> float:
+        """Cards that work at once share the cores, so they save none of this time."""
+        target, machine = selection.target_of(item), self._run.inspection.machine
+        if not (target and searches(machine, self._run.inspection.gpu(target))):
+            return 0.0
+        return cpu_s / min(usable_cores(machine.host.cpu_count), _MOST_CORES)
 
     def _cost_of_timing_s(self) -> float:
         cards = len({selection.target_of(item) for item in self._timed})
         work_s = _BENCHMARK_S * len(self._timed)
         work_s *= _ON_A_GPU if self._run.inspection.wants_gpu else 1
         at_once = self._run.gate.timed_at_once if cards > 1 else 1
-        return self._run.timings.effort.processes * (work_s + cards * _IMPORT_S) / at_once
+        processes = self._run.timings.effort.processes
+        compiled = [i for i in self._timed if (spec := selection.spec_of(i)) and spec.uses_xla]
+        search_s = sum(self._search_s(item, _SEARCH_OF_A_BENCHMARK_S) for item in compiled)
+        search_s *= 1 if self._run.timings.shares_kernels else processes
+        return processes * (work_s + cards * _IMPORT_S) / at_once + search_s
 
     def __str__(self) -> str:
         run = self._run

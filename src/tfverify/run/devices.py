@@ -5,14 +5,16 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tfverify.benchmarks.limits import measure_card
 from tfverify.benchmarks.load import Load, precisions_for, put_under_load
 from tfverify.benchmarks.monitor import Monitor
-from tfverify.child.process import Children
+from tfverify.child.process import Children, Variables
 from tfverify.diagnosis.topics import COMPUTE_NEEDS, first_error
-from tfverify.machine.host_load import room_for_processes
+from tfverify.machine import sharing
+from tfverify.machine.host_load import cards_at_once
 from tfverify.machine.speeds import CardSpeed
 from tfverify.progress import ProgressCallback
 from tfverify.run.inspection import Inspection
@@ -23,6 +25,19 @@ from tfverify.worker.process import Target, Worker
 _T = TypeVar("_T")
 # Waiting out the deadline of each of fifty checks would take hours.
 MOST_DEATHS_IN_A_ROW = 3
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How a check wants its process. If the last check's differs, it gets a new one."""
+
+    # For work that needs much of the card: its name, and the most memory that it has use for.
+    large_work: str = ""
+    most_mib: int = 0
+    variables: Variables | None = None
+
+
+_USUAL = Setup()
 
 
 class DevicePool:
@@ -41,6 +56,7 @@ class DevicePool:
         self._progress = progress
         self.references = References(lambda: self._worker(Target(None), exact=True))
         self._shared: dict[Target, LockstepWorker] = {}
+        self._setup = _USUAL
         self._check = ""
         self._together: Sequence[Target] = ()
         self._link_lock = threading.Lock()
@@ -51,8 +67,7 @@ class DevicePool:
 
     @functools.cached_property
     def at_once(self) -> int:
-        """The host's memory must also hold the process that works out the right answers."""
-        return self.asked_at_once or max(room_for_processes() - 1, 1)
+        return self.asked_at_once or cards_at_once(self._inspection.machine.host.cpu_count)
 
     def mark_failed(self, gpu: int | None, check: str) -> None:
         self._first_failures.setdefault(gpu, check)
@@ -86,9 +101,9 @@ class DevicePool:
             target, exact=exact, grows=grows, limit_mib=limit_mib, imported=imported
         )
 
-    def idle_worker(self, target: Target) -> Worker:
+    def idle_worker(self, target: Target, variables: Variables) -> Worker:
         """For timing. It starts its import now, and takes the device at its first call."""
-        worker = self._worker(target, exact=False)
+        worker = self._worker(target, exact=False, variables=variables)
         worker.begin_import()
         return worker
 
@@ -100,14 +115,17 @@ class DevicePool:
 
     def _shared_for(self, target: Target) -> LockstepWorker:
         if target not in self._shared:
-            inspection = self._inspection
+            inspection, setup, gpu = self._inspection, self._setup, self._inspection.gpu(target)
+            limit_mib = min(setup.most_mib, sharing.most_for_one_check_mib(gpu)) if gpu else None
             self._shared[target] = LockstepWorker(
                 self._children,
                 inspection.machine.environment.python,
                 target,
                 inspection.deadline_s,
                 exact=True,
-                imported=inspection.hand_over(target),
+                limit_mib=limit_mib or None,
+                imported=inspection.hand_over(None if setup.variables else target),
+                variables=setup.variables,
             )
         return self._shared[target]
 
@@ -117,14 +135,20 @@ class DevicePool:
         later = together[together.index(target) + 1 :] if target in together else []
         capability = (gpu := kind_of(target)) and gpu.capability
         alike = (t for t in later if (twin := kind_of(t)) and twin.capability == capability)
-        return [t for t in alike if self.computes(t) and not self.keeps_dying(t)]
+        able = [t for t in alike if self.computes(t) and not self.keeps_dying(t)]
+        if gpu and self._setup.large_work:
+            return [t for t in able if (twin := kind_of(t)) and twin.name == gpu.name]
+        return able
 
     def keeps_dying(self, target: Target) -> bool:
         worker = self._shared.get(target)
         return worker is not None and worker.deaths_in_a_row >= MOST_DEATHS_IN_A_ROW
 
-    def shared_worker(self, target: Target) -> Worker:
+    def shared_worker(self, target: Target, setup: Setup = _USUAL) -> Worker:
         """The worker for checks of values. Only those of devices that work together are alive."""
+        if setup != self._setup:
+            self._close_shared()
+            self._setup = setup
         if target not in self._shared:
             for other in set(self._shared) - set(
                 self._together if target in self._together else ()
@@ -134,9 +158,12 @@ class DevicePool:
         worker.twins = [self._shared_for(twin) for twin in self._twins_after(target)]
         return worker
 
-    def release(self) -> None:
+    def _close_shared(self) -> None:
         while self._shared:
             self._shared.popitem()[1].close()
+
+    def release(self) -> None:
+        self._close_shared()
         self.references.release()
         self._inspection.hand_over(None)
 

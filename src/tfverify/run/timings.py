@@ -15,7 +15,7 @@ from tfverify.benchmarks.sampling import (
     time_in_fresh_processes,
 )
 from tfverify.benchmarks.specs import FULL_INCEPTION, Spec
-from tfverify.child.process import ChildError
+from tfverify.child.process import ChildError, Variables
 from tfverify.judging.outcomes import Key
 from tfverify.machine.host_load import room_for_processes
 from tfverify.progress import ProgressCallback
@@ -23,6 +23,7 @@ from tfverify.report.format import Judgement, Report
 from tfverify.run.devices import DevicePool
 from tfverify.run.gate import Gate
 from tfverify.run.inspection import Inspection
+from tfverify.run.kernel_choices import can_share, variables_for_sharing
 from tfverify.run.settings import Settings
 from tfverify.worker.api import timing, trials
 from tfverify.worker.process import Target, Worker
@@ -53,6 +54,7 @@ class Timings:
         self._planned: dict[Target, dict[str, Spec]] = defaultdict(dict)
         self._done: dict[Target, dict[str, Timing]] = {}
         self._ahead: list[Worker] = []
+        self._variables: dict[Target, Variables] = {}
         self._final: Report | None = None
         self.cpu_images_per_s: float | None = None
         self._tried_the_cpu = False
@@ -65,14 +67,26 @@ class Timings:
         self._planned[target][spec.id] = spec
         self._pool.plan(_JOB, target)
 
+    @property
+    def shares_kernels(self) -> bool:
+        specs = [spec for planned in self._planned.values() for spec in planned.values()]
+        is_plain = self.effort is PLAIN and self._inspection.wants_gpu
+        return is_plain and can_share(self._inspection.machine, specs)
+
     def import_ahead(self) -> None:
         """The checks of values leave a core idle. These processes then wait, without the device."""
         if len(self._planned) == 1 and room_for_processes() >= 2 + _MOST_IMPORTS:
             [target] = self._planned
-            self._ahead = [self._pool.idle_worker(target) for _ in range(_MOST_IMPORTS)]
+            self._ahead = [self._idle_worker(target) for _ in range(_MOST_IMPORTS)]
+
+    def _idle_worker(self, target: Target) -> Worker:
+        """Each card chooses its own kernels, so that its first call holds all the compiling."""
+        if self.shares_kernels and target not in self._variables:
+            self._variables[target] = variables_for_sharing(self._inspection.machine)
+        return self._pool.idle_worker(target, self._variables.get(target, {}))
 
     def _new_worker(self, target: Target) -> Worker:
-        return self._ahead.pop() if self._ahead else self._pool.new_worker(target, exact=False)
+        return self._ahead.pop() if self._ahead else self._idle_worker(target)
 
     def why_unsupported(self, target: Target, spec: Spec) -> str:
         single_image = spec.workload == "classifier" and spec.batch == 1
@@ -109,6 +123,7 @@ class Timings:
             self._progress("the cards' processes had to wait for the CPU, so each is timed alone")
             self._pool.forget(_JOB)
             self._done.clear()
+            self._variables.clear()
             return self._of_device(target)
         return found
 
@@ -148,7 +163,7 @@ class Timings:
         # Users' models come last, as they may change TensorFlow's settings.
         in_order = sorted(specs, key=lambda spec: spec.workload == "own")
         gpu = self._inspection.gpu(target)
-        timings = [Timing(spec, gpu) for spec in in_order]
+        timings = [Timing(spec, gpu, self.shares_kernels) for spec in in_order]
         together = max(1, min(_MOST_IMPORTS, room_for_processes() // self._gate.timed_at_once))
         workers = fresh_workers(lambda: self._new_worker(target), self.effort.processes, together)
         with self._pool.monitor(target) as monitor, contextlib.closing(workers):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
-from tfverify.child.process import Child, ChildDied, ChildError, Children, Closing
+from tfverify.child.process import Child, ChildDied, ChildError, Children, Closing, Variables
 from tfverify.worker.api import placement, startup
 
 _P = ParamSpec("_P")
@@ -69,6 +69,7 @@ class Worker(Closing):
         grows: bool = True,
         limit_mib: int | None = None,
         imported: Child | None = None,
+        variables: Variables | None = None,
     ) -> None:
         self.target = target
         self.deaths_in_a_row = 0
@@ -77,6 +78,7 @@ class Worker(Closing):
         self._python = python
         self._deadline_s = deadline_s
         self._setup: dict[str, Any] = {"exact": exact, "grows": grows, "limit_mib": limit_mib}
+        self._variables = {**target.variables(), **(variables or {})}
         self._imported = imported
         self._importing = False
         self._import_error: ChildError | None = None
@@ -89,7 +91,7 @@ class Worker(Closing):
     def begin_import(self) -> None:
         """Start the slow part without waiting for it, so that two workers can do it at once."""
         if not (self._child or self._import_error or (self._imported and self._imported.alive)):
-            self._imported = self._children.start(self._python, self.target.variables())
+            self._imported = self._children.start(self._python, self._variables)
             self._imported.send(startup.load)
             self._importing = True
 

@@ -203,6 +203,7 @@ OPS = [
         _attention,
         [[*[normal(1, 704, 1, 64)] * 3, mask(1, 704), -120]],
         xla=True,
+        many_products=True,
     ),
     Op("softmax", tf.nn.softmax, _LOGITS),
     Op("log-softmax", tf.nn.log_softmax, _LOGITS[::2]),

@@ -56,6 +56,8 @@ class Op:
     magnifies_rounding: bool = False
     cudnn: bool = False
     xla: bool = False
+    # With `xla`: it has so many products that autotuning them all would take long.
+    many_products: bool = False
     # For a large row: the device memory that it takes.
     memory_mib: int = 0
     full: bool = False
