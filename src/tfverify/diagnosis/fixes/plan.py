@@ -108,6 +108,8 @@ def _warning_of(clashes: dict[str, Requirement]) -> str:
 
 def worded(machine: Machine, findings: Sequence[Finding]) -> list[Finding]:
     """With the commands for this machine. A finding that has its commands stays as it is."""
+    if not findings:
+        return []
     installs = [step for finding in findings for step in finding.fix.steps if _is_planned(step)]
     plan = _Plan(machine, (spec for step in installs for spec in step.specs))
 
