@@ -13,7 +13,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests import support  # noqa: E402
 from tests.software_gpu.build import built_in  # noqa: E402
-from tests.software_gpu.machine import Machine  # noqa: E402
+from tests.software_gpu.machine import Machine, refusals  # noqa: E402
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -40,6 +40,8 @@ def _own_environment(tmp_path_factory):
         work_in(folder := tmp_path_factory.mktemp("session"), patch)
         patch.setenv("KERAS_HOME", str(folder / "keras"))
         patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+        # tox sets this, and each change to an environment would then compile all of TensorFlow.
+        patch.delenv("UV_COMPILE_BYTECODE", raising=False)
         # The tests run side by side, where NumPy's threads would only wait for each other.
         patch.setenv("OPENBLAS_NUM_THREADS", "1")
         # TensorFlow's own choice depends on the CPU. test_onednn.py has both.
@@ -60,7 +62,10 @@ def software_gpu_folder(pytestconfig):
 
 @pytest.fixture
 def software_gpu(software_gpu_folder, tmp_path, monkeypatch):
-    """Makes children see a Machine, or one made of these cards and fields."""
+    """Makes children see a Machine, or one made of these cards and fields.
+
+    The test fails if a call was refused, even one whose caller went on.
+    """
 
     def install(*cards, **fields):
         machine = cards[0] if isinstance(cards[0], Machine) else Machine(cards, **fields)
@@ -70,7 +75,8 @@ def software_gpu(software_gpu_folder, tmp_path, monkeypatch):
             shutil.copytree(software_gpu_folder / "driver", tmp_path / machine.libcuda_folder)
             monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / machine.libcuda_folder), ":")
 
-    return install
+    yield install
+    assert refusals(tmp_path / "ledger") == []
 
 
 @pytest.fixture(scope="session")

@@ -9,8 +9,11 @@ A card's `faults` maps a place to an effect. A place is a regular expression, se
 The effects on a library's result are below. Those on a kernel are in native/kernel.h.
 """
 
+import json
 import re
+from pathlib import Path
 
+from tests.software_gpu.machine import described
 from tests.software_gpu.process import current_card
 
 
@@ -42,7 +45,8 @@ EFFECTS = {
 
 def effect_at(place):
     """The name of what the current card does wrong there, or None."""
-    for key, effect in current_card().items():
-        if key.startswith("faults.") and re.search(key.removeprefix("faults."), place):
-            return effect
-    return None
+    own = (item for item in current_card().items() if item[0].startswith("faults."))
+    faults = {key.removeprefix("faults."): effect for key, effect in own}
+    if file := described()["fault_file"]:
+        faults |= json.loads(Path(file).read_text())
+    return next((effect for where, effect in faults.items() if re.search(where, place)), None)

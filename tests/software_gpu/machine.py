@@ -73,6 +73,8 @@ class Machine:
     libcuda_folder: str = ""
     # A file that gets each kernel's name at its first launch in a process.
     kernel_log: str = ""
+    # A file with more faults for every card, as JSON. It may change while a process runs.
+    fault_file: str = ""
 
     def variables(self, built, ledger):
         """Processes that share the file `ledger` share the cards' memory, and their `refusals`."""

@@ -13,7 +13,9 @@ from tests.software_gpu.ptx.images import INVALID_PTX, NO_BINARY_FOR_GPU, UNSUPP
 LOAD = """
 import ctypes, sys
 cuda, module = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
-assert cuda.cuInit(0) == 0
+context = ctypes.c_void_p()
+assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+cuda.cuCtxSetCurrent(context)
 print(cuda.cuModuleLoadData(ctypes.byref(module), sys.stdin.buffer.read()))
 """
 

@@ -46,7 +46,9 @@ TYPES |= {"s16": "i2", "s32": "i4", "s64": "i8", "u32": "u4", "u64": "u8"}
 def launch(software_gpu, software_gpu_folder):
     software_gpu(Card(capability="9.0"))
     cuda = ctypes.CDLL(str(software_gpu_folder / "driver/libcuda.so.1"))
-    assert cuda.cuInit(0) == 0
+    context = ctypes.c_void_p()
+    assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+    cuda.cuCtxSetCurrent(context)
 
     def run(body, inputs, dtype):
         output = np.zeros(BLOCKS * THREADS, dtype)
@@ -257,15 +259,17 @@ def test_an_unknown_instruction_or_modifier_is_refused(opcode):
 
 def python(code):
     start = "import ctypes as c; cuda = c.CDLL('libcuda.so.1'); cuda.cuInit(0)\n"
+    start += "context = c.c_void_p(); cuda.cuDevicePrimaryCtxRetain(c.byref(context), 0)\n"
+    start += "cuda.cuCtxSetCurrent(context)\n"
     return [sys.executable, "-c", start + code]
 
 
 def test_an_entry_point_that_is_lacking_ends_the_process(software_gpu):
     software_gpu(Card())
 
-    done = subprocess.run(python("cuda.cuGraphCreate()"), capture_output=True, text=True)
+    done = subprocess.run(python("cuda.cuArrayDestroy()"), capture_output=True, text=True)
 
-    assert done.returncode < 0 and "cuGraphCreate is not implemented" in done.stderr
+    assert done.returncode < 0 and "cuArrayDestroy is not implemented" in done.stderr
 
 
 def test_processes_share_a_cards_memory(software_gpu):

@@ -6,10 +6,10 @@ import numpy as np
 
 # The points of Winograd's algorithm, for each size of filter. F(4x4, 3x3) is from Lavin and Gray,
 # "Fast Algorithms for Convolutional Neural Networks" (2015). cuDNN's tiles for 5x5 filters have
-# 13x13 values. Its points are not published; these give errors of the size that users report.
+# 13x13 values. Its points are not published; these give the errors of 4e-3 that users report.
 _POINTS = {
     3: np.array([0, 1, -1, 2, -2]),
-    5: np.array([0, 1, -1, 2, -2, 1 / 2, -1 / 2, 3, -3, 1 / 3, -1 / 3, 4]),
+    5: np.array([0, 1, -1, 2, -2, 1 / 2, -1 / 2, 3 / 2, -3 / 2, 2 / 3, -2 / 3, 4]),
 }
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import threading
+from collections import Counter
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from tests.software_gpu.process import driver
 _ids = itertools.count(1)
 _groups = {}
 _TYPES = {**DTYPES, "ncclInt32": np.int32, "ncclInt": np.int32, "ncclInt64": np.int64}
-_thread = threading.local()
+# For each thread. A threading.local would be lost between the calls of a thread that C started.
+_open_groups = Counter()
 
 calls.gives_an_error_text("ncclGetErrorString")
 calls.destroys("ncclCommDestroy ncclCommAbort")
@@ -22,13 +24,13 @@ calls.destroys("ncclCommDestroy ncclCommAbort")
 
 @entry("ncclGroupStart")
 def start_group(call):
-    _thread.depth = getattr(_thread, "depth", 0) + 1
+    _open_groups[threading.get_ident()] += 1
 
 
 @entry("ncclGroupEnd")
 def end_group(call):
-    support(getattr(_thread, "depth", 0), "a group that this thread started")
-    _thread.depth -= 1
+    support(_open_groups[threading.get_ident()], "a group that this thread started")
+    _open_groups[threading.get_ident()] -= 1
 
 
 @entry("ncclGetUniqueId")

@@ -36,7 +36,9 @@ CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type) {
 
 CUresult cuGraphExecKernelNodeSetParams(CUgraphExec unused, CUgraphNode node,
                                         const CUDA_KERNEL_NODE_PARAMS *p) {
-  return check_launch(p->func, &p->gridDimX, &p->blockDimX, p->sharedMemBytes, NULL);
+  u32 grid[] = {p->gridDimX, p->gridDimY, p->gridDimZ};
+  u32 block[] = {p->blockDimX, p->blockDimY, p->blockDimZ};
+  return check_launch(p->func, grid, block, p->sharedMemBytes, NULL);
 }
 
 CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec unused, CUgraphNode node,

@@ -132,6 +132,7 @@ static int is_left_alone(size_t size) {
 
 /* A card that is described with `garbles.<way>` flips one bit, and reports no error. */
 static CUresult copy(void *to, const void *from, size_t size, int card, const char *way) {
+  if (is_left_alone(size)) return CUDA_SUCCESS;
   memmove(to, from, size);
   if (size && is_described(card, way)) ((char *)to)[size / 2] ^= 4;
   return CUDA_SUCCESS;
@@ -166,7 +167,6 @@ CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t size, CUstream str
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
   REQUIRE(is_reachable(to, size) && is_reachable(from, size), CUDA_ERROR_INVALID_VALUE);
-  if (is_left_alone(size)) return CUDA_SUCCESS;
   return copy((void *)to, (void *)from, size, current_card(), "garbles.within");
 }
 

@@ -187,6 +187,10 @@ nvmlReturn_t nvmlDeviceGetPowerSource(nvmlDevice_t device, nvmlPowerSource_t *so
   ANSWER(source, "on_battery");
 }
 
+nvmlReturn_t nvmlDeviceGetPersistenceMode(nvmlDevice_t device, nvmlEnableState_t *mode) {
+  return *mode = reading(CARD, "persistence_mode"), NVML_SUCCESS;
+}
+
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates) {
   static int asked;
   if (asked++ < reading(CARD, "readings_while_clearing")) return rates->gpu = 100, NVML_SUCCESS;

@@ -1,6 +1,7 @@
 """Finds the PTX in what a caller loads, and compiles a kernel of it once for all processes."""
 
 import ctypes
+import functools
 import hashlib
 import json
 import math
@@ -123,6 +124,7 @@ def find_kernel(address):
     return True
 
 
+@functools.cache
 def _compiled(ptx, name, fault):
     """The library, and what the launcher must know. Names repeat, so the key holds the module."""
     digest = hashlib.sha1(f"{name} {fault}".encode() + ptx).hexdigest()
@@ -155,5 +157,6 @@ def load_kernel(address):
         for index, (offset, size) in enumerate(parameters):
             kernel.offsets[index], kernel.sizes[index] = offset, size
         kernel.run = ctypes.cast(library.run, ctypes.c_void_p)
-    kernel.is_loaded = True
+    # Where faults come and go, each launch must look again.
+    kernel.is_loaded = not described()["fault_file"]
     return 0
