@@ -1,6 +1,8 @@
 """Silent faults, a row for each entry point or kernel. Each fails a check named for it."""
 
 import json
+from collections import defaultdict
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -72,16 +74,41 @@ FAULTS = [
     ("cudnnRNNBackwardData_v8 dx float16", "scale", "op-table/gru-bidirectional[gpu0-float16]"),
     ("Execute BWD_FILTER float16", "scale", "keras/u-net-fits[gpu0-mixed-float16]"),
 ]
+LATER_LAYERS = ("op-table/", "keras/", "mnist/", "ptb/")
+# These do the work of a check that has a fault, and have none. No fault may outlast its check.
+SPARED = {
+    "compute-1": [
+        "sessions/adds-on-the-device[gpu0-int64-function]",
+        "training-ops/max-pool-and-gradient[gpu0-bfloat16]",
+    ],
+    "later-1": ["op-table/resize-bilinear[gpu0-float16]"],
+}
 
 
-@pytest.mark.parametrize(("place", "effect", "check"), FAULTS)
-def test_a_silent_fault_is_caught(software_gpu, place, effect, check):
-    software_gpu(Card(faults={place: effect}), computes=True)
+def in_runs(faults):
+    """A failure in the compute layer blocks the later layers, and a run does each check once."""
+    runs = defaultdict(dict)
+    for place, effect, check in faults:
+        layer = "later" if check.startswith(LATER_LAYERS) else "compute"
+        name = next(f"{layer}-{n}" for n in count(1) if check not in runs[f"{layer}-{n}"])
+        runs[name][check] = {place: effect}
+    return [pytest.param(plan, SPARED.get(name, []), id=name) for name, plan in runs.items()]
 
-    done = suite("-k", check)
 
-    assert (done.outcomes(), ids(done.report)) == ({check: "failed"}, ["wrong-result"]), done.out
-    assert done.status == 1
+@pytest.mark.parametrize(("plan", "spared"), in_runs(FAULTS))
+def test_each_silent_fault_is_caught_by_its_check(
+    software_gpu, tmp_path, monkeypatch, plan, spared
+):
+    """The card has each fault only during its check."""
+    Path("plan.json").write_text(json.dumps(plan))
+    Path("faults.json").write_text("{}")
+    software_gpu(Card(), computes=True, fault_file=str(tmp_path / "faults.json"))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+
+    done = suite("-p", "tests.cuda.fault_for_each_check", "-k", " or ".join([*plan, *spared]))
+
+    assert done.outcomes() == dict.fromkeys(plan, "failed") | dict.fromkeys(spared, "passed")
+    assert (done.status, set(ids(done.report))) == (1, {"wrong-result"}), done.out
 
 
 def test_a_fault_in_one_card_of_two_is_pinned_on_it(software_gpu):
@@ -183,14 +210,23 @@ def test_a_driver_that_leaks_the_cards_memory_is_caught(software_gpu):
     assert "in use on the card grew" in finding(done.report, "memory-leak")["evidence"][0]
 
 
-def test_a_known_bug_is_a_warning_unless_the_baseline_passed(software_gpu):
+def test_a_card_whose_memory_others_take_has_no_leak(software_gpu):
+    """NVML lists no process under WSL2, nor a browser on a desktop."""
+    software_gpu(Card(others_take_mib=4), computes=True)
+
+    done = suite("-k", "memory_stays_level and dense")
+
+    assert (done.status, list(done.outcomes().values())) == (0, ["passed"]), done.out
+
+
+def test_a_known_bug_is_only_noted_unless_the_baseline_passed(software_gpu):
     software_gpu(Card(), computes=True)
     options = "-k", "sparse_segment_of_nothing or op-table/abs", "--strict"
 
     met = suite(*options)
 
-    assert (met.status, ids(met.report, "warning")) == (0, ["known-bug"])
-    assert "issues/72785" in met.out
+    assert (met.status, ids(met.report, "warning")) == (0, [])
+    assert "issues/72785" in finding(met.report, "known-bug")["evidence"][-1]
     earlier = json.loads((TESTS / "data/format-1/gate-0.2.json").read_text())
     passed = [{**check, "outcome": "passed", "reason": ""} for check in met.report["checks"]]
     baseline = {**met.report, "checks": passed, "findings": [], "benchmarks": earlier["benchmarks"]}
