@@ -155,10 +155,7 @@ def _width_in_the_baseline(gate: Gate, gpu: Gpu) -> int:
 
 
 def _width_of_twins(inspection: Inspection, pool: DevicePool, gpu: Gpu) -> int:
-    """As far as its own slot has the lanes. Where that is unknown, a server's slots count as alike.
-
-    A desktop's board shares its lanes out among the slots, so there a twin says nothing.
-    """
+    """A desktop's board shares its lanes out among the slots, so there a twin says nothing."""
     machine = inspection.machine
     if not (card := machine.card(gpu)) or card.ecc_uncorrected is None:
         return 0
@@ -168,9 +165,7 @@ def _width_of_twins(inspection: Inspection, pool: DevicePool, gpu: Gpu) -> int:
         if inspection.gpu(target) in twins:
             with contextlib.suppress(ChildError):  # which that card's own check reports
                 widths.append(_width_under_load(pool, target))
-    slots = [slot.slot_lanes for slot in machine.host.pci_cards if slot.address == gpu.pci_id]
-    widest = max(filter(None, widths), default=0)
-    return min([widest, *filter(None, [*slots, card.most_link_width])])
+    return health_rules.within_its_slot(machine, gpu, max(filter(None, widths), default=0))
 
 
 @pytest.mark.asked_by("soak_s")

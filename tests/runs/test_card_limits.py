@@ -19,6 +19,8 @@ from tfverify.machine.probes.limits import PTX
 from tfverify.machine.speeds import CardSpeed, Rate
 
 SET_CLOCKS, CAP, SLOWDOWN, THERMAL, BRAKE = 0x2, 0x4, 0x8, 0x20, 0x80
+BOARD, RELIABILITY = 0x200, 0x400
+WITH_ECC = {"busy_percent": 0, "ecc_uncorrected": 0}
 A100 = MEASURED["NVIDIA A100-SXM4-40GB"]
 SMALL = Card(nvml={"clock_mhz": 1500, "throttle": 0})
 
@@ -83,6 +85,11 @@ HARMLESS = [
     ({"nvml": {"throttle": SET_CLOCKS, "clock_mhz": 300}}, "on purpose", "--reset-applications"),
     ({"holder_pid": 2**22 + 1}, f"shared with a process (pid {2**22 + 1})", ""),
     ({"nvml": {"busy_percent": 90}}, "90% busy before the run", ""),
+    (
+        {"nvml": {**WITH_ECC, "busy_percent": 100, "persistence_mode": 1}},
+        "100% busy before the run",
+        "",
+    ),
     ({"nvml": {"virtualization": 2, "clock_mhz": 300}}, "a virtual card", ""),
     ({"nvml": {"on_battery": 1, "throttle": BRAKE | SLOWDOWN}}, "runs on its battery", ""),
     ({"nvml": {"throttle": CAP | THERMAL, "celsius": 38}}, "a battery or a power mode", ""),
@@ -91,7 +98,7 @@ HARMLESS = [
 FAULTS = [
     ({"nvml": {"throttle": BRAKE}, "holder_pid": 2**22 + 1}, "a power brake", ""),
     ({"nvml": {"throttle": SLOWDOWN}}, "its hardware slows it down", ""),
-    ({"nvml": {"clock_mhz": 750}}, "stuck or locked", "--reset-gpu-clocks"),
+    ({"nvml": {"clock_mhz": 400}}, "stuck or locked", "--reset-gpu-clocks"),
     ({"nvml": {"memory_clock_mhz": 405}}, "memory clock runs at 405", "--reset-memory-clocks"),
     ({"nvml": {"virtualization": 2, "licensed": 0}}, "no licence", ""),
 ]
@@ -99,7 +106,11 @@ OPEN = [
     ({"nvml": {"throttle": CAP, "clock_mhz": 400}}, "a power cap holds it back", ""),
     ({"nvml": {"throttle": THERMAL, "celsius": 88}}, "too hot, at 88 C", ""),
     ({"nvml": {"throttle": THERMAL, "celsius": 38}}, "its core is at only 38 C", ""),
+    ({"nvml": {"throttle": BOARD, "clock_mhz": 400}}, "a board limit holds it back", ""),
+    ({"nvml": {"throttle": RELIABILITY, "clock_mhz": 400}}, "a reliability limit holds", ""),
     ({}, "show no cause", ""),
+    # A driver that has just started is busy clearing memory with ECC.
+    ({"nvml": {**WITH_ECC, "readings_while_clearing": 2}}, "show no cause", ""),
 ]
 
 
@@ -114,6 +125,18 @@ def test_the_cause_decides_whether_a_slow_card_fails(measure, changes, cause, co
     commands = " ".join(commands_for(machine(), at_half.fix.steps))
     assert cause in at_half.summary and command in commands
     assert (at_half.is_error, at_a_tenth.is_error) == (row in FAULTS, row not in HARMLESS)
+
+
+def test_a_locked_clock_is_a_warning_where_the_rate_fits_it(measure):
+    """`nvidia-smi -lgc` sets no reason."""
+    t4 = MEASURED["Tesla T4"]
+    cards = (slowed(t4, share, clock_mhz=900, throttle=0) for share in (900 / 1590, 0.2))
+
+    (_, [locked]), (_, [slower_still]) = measure(*cards)
+
+    assert "clocks are locked: its clock runs at 900" in locked.summary
+    assert "--reset-gpu-clocks" in " ".join(commands_for(machine(), locked.fix.steps))
+    assert (locked.is_error, slower_still.is_error) == (False, True)
 
 
 def test_a_slowdown_that_few_readings_show_is_no_cause():

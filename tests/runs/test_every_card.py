@@ -1,5 +1,7 @@
 """Cards that are lost, need a reset or have lost their links, before the load and after it."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -19,6 +21,7 @@ from tests.software_gpu.machines import (
     pci,
 )
 from tests.support import finding, ids, said, saved, suite
+from tfverify.diagnosis.rules.health import within_its_slot
 from tfverify.report.format import new_report
 
 FOUR = on_the_bus(4)
@@ -61,6 +64,9 @@ def test_a_healthy_node_has_no_finding(software_gpu, look, name):
         (H100.but(nvml={"error": 16}), "gpu-needs-reset", "requires a reset"),
         (H100.but(nvml={"recovery_action": 1}), "gpu-needs-reset", "--gpu-reset -i 0000:02:00.0"),
         (H100.but(nvml={"recovery_action": 2}), "gpu-needs-reset", "reboot of the machine"),
+        (H100.but(nvml={"recovery_action": 5}), "gpu-needs-reset", "restart nvidia-imex on all"),
+        (H100.but(nvml={"recovery_action": 6}), "gpu-needs-reset", "reset of the card's PCIe bus"),
+        (H100.but(nvml={"recovery_action": 7}), "gpu-needs-reset", "reboot of the whole system"),
         (SXM_H100.but(nvml={"fabric_status": 999}), "fabric-fault", "failed to register"),
         (SXM_H100.but(nvml={"fabric_health": 0xA9}), "fabric-fault", "less bandwidth"),
         (SXM_H100.but(nvml={"nvlinks_down": 1}), "nvlink-down", "17 of its 18 links are up"),
@@ -73,6 +79,22 @@ def test_a_sick_card_that_cuda_lists_is_named(software_gpu, look, card, id, word
     _, [found] = look({**on_the_bus(2), **NVSWITCH}, kernels=False)
 
     assert (found.id, found.severity, found.gpu) == (id, "error", 1) and words in said(found)
+
+
+@pytest.mark.parametrize("action", [2, 5, 6, 7])
+def test_no_reset_is_advised_where_the_driver_asks_for_more(software_gpu, look, action):
+    software_gpu(H100.but(nvml={"recovery_action": action}))
+    assert "--gpu-reset" not in said(look(kernels=False)[1][0])
+
+
+@pytest.mark.parametrize("release", ["12.535.108", "12.560.30"])
+def test_a_degraded_fabric_is_read_through_older_bindings(software_gpu, look, monkeypatch, release):
+    install = [sys.executable, "-m", "uv", "pip", "install", "-q", "--target=bindings"]
+    subprocess.run([*install, f"nvidia-ml-py=={release}"], check=True)
+    monkeypatch.setenv("PYTHONPATH", str(Path("bindings").absolute()))
+    software_gpu(SXM_H100.but(nvml={"fabric_health": 0xA9}))
+
+    assert graded(look(kernels=False)[1]) == [("fabric-fault", "error")]
 
 
 def test_a_failed_registration_is_read_from_an_older_driver_too(software_gpu, look):
@@ -138,6 +160,31 @@ def test_a_process_that_was_given_fewer_cards_does_not_fail(
     assert graded(look({**FOUR, **files}, kernels=False)[1]) == [("gpu-lost", "warning")] * len(log)
 
 
+@pytest.mark.parametrize(
+    ("nodes", "expected"), [((1,), []), ((0,), []), ((0, 1), [("gpu-lost", "error")])]
+)
+def test_a_card_whose_node_is_absent_was_not_given_to_us(software_gpu, look, nodes, expected):
+    """LXC and containerd leave no other mark."""
+    software_gpu(H100)
+    files = {name: text for name, text in on_the_bus(2).items() if name[:-1] != "dev/nvidia"}
+
+    _, found = look(files | {f"dev/nvidia{minor}": "" for minor in nodes}, kernels=False)
+
+    assert graded(found) == expected
+
+
+@pytest.mark.parametrize(("slot", "lanes"), [("8", 8), ("16", 16), ("255", 16)])
+def test_a_card_is_held_to_no_more_lanes_than_its_slot_has(software_gpu, look, slot, lanes):
+    software_gpu(H100)
+    port, listed = "sys/devices/pci0000:00/0000:00:01.0", "sys/bus/pci/devices"
+    files = {name.replace(listed, port): text for name, text in on_the_bus(1).items()}
+    link = {f"{listed}/0000:01:00.0": Path("../../../..", port, "0000:01:00.0")}
+
+    machine, _ = look(files | link | {f"{port}/max_link_width": slot}, kernels=False)
+
+    assert within_its_slot(machine, machine.gpus[0], 16) == lanes
+
+
 def test_an_old_card_for_the_display_needs_no_driver(software_gpu, look):
     software_gpu(H100)
     assert look({**on_the_bus(1), **pci("", "0x0a65", bus=2)}, kernels=False)[1] == []
@@ -165,8 +212,10 @@ def test_a_run_fails_for_a_lost_card_unless_it_is_accepted(software_gpu, empty_p
 
 RESET = ("gpu-needs-reset", "error")
 WEAR = ("gpu-hardware-error", "warning")
+BROKEN = ("gpu-hardware-error", "error")
 ASKS = "GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)"
 CONTENT = "GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (None)"
+NO_REPAIRS = H100.but(nvml={"remapped_rows": 0})
 
 
 @pytest.mark.parametrize(
@@ -178,8 +227,17 @@ CONTENT = "GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 (Non
         (H100, [xid(62)], RESET),
         (H100, [xid(154, rest=ASKS)], RESET),
         (H100, [xid(149, rest="NETIR_INT  Fatal   XC0 i0 Link -1")], RESET),
-        (H100, [xid(79)], ("gpu-hardware-error", "error")),
-        (H100, [xid(95, "02:00 GPU-I:05 GPU-CI:00")], ("gpu-hardware-error", "error")),
+        (H100, [xid(167)], RESET),
+        (H100, [xid(169)], RESET),
+        (H100, [xid(79)], BROKEN),
+        (H100, [xid(79), xid(154, rest=CONTENT)], BROKEN),
+        (NO_REPAIRS, [xid(95, "02:00 GPU-I:05 GPU-CI:00")], BROKEN),
+        # An error of the memory that was mended is wear, until it comes back.
+        (NO_REPAIRS, [xid(95), xid(95), xid(154, rest=CONTENT)], WEAR),
+        (NO_REPAIRS, [xid(95), xid(154, rest=CONTENT), xid(95, at="800.0")], BROKEN),
+        (H100, [xid(48)], WEAR),
+        (H100, [xid(48), xid(48, at="800.0")], BROKEN),
+        (NO_REPAIRS, [xid(48)], BROKEN),
         (H100, [xid(94, "02:00 GPU-I:05")], WEAR),
         # The advised reset has been done, and the log still has the event.
         (H100, [xid(119), xid(154, rest=ASKS), xid(154, rest=CONTENT)], WEAR),
@@ -225,13 +283,16 @@ def test_the_journal_serves_where_dmesg_is_refused(software_gpu, look):
         ({"repair_pending": 1}, [], ["memory-repair"], []),
         ({"handle_error": 15}, [], ["gpu-lost"], []),
         ({}, [xid(120, "01:00", at="99.0")], ["gpu-needs-reset"], []),
+        # The recovery action stays 0, which also means that the driver never marked the card.
+        ({}, [xid(119, "01:00", at="99.0")], ["gpu-needs-reset"], []),
+        ({}, [xid(46, "01:00", at="99.0")], ["gpu-needs-reset"], []),
         ({}, [xid(31, "01:00", at="99.0")], [], ["xid-during-run"]),
     ],
 )
 def test_what_the_load_brings_on_is_reported(
     software_gpu, kernel_log, empty_python, change, log, errors, warnings
 ):
-    software_gpu(H100.but(multiprocessors=2, nvml={"after_load": change}))
+    software_gpu(H100.but(multiprocessors=2, nvml={"recovery_action": 0, "after_load": change}))
     kernel_log(xid(31, "01:00"), after_load=log)
 
     done = suite(f"--python={empty_python}", "-k", "limits or ecc or kernel_log")

@@ -28,6 +28,16 @@ def test_a_pascal_card_gets_a_cudnn_that_still_supports_it(command):
     assert "<9.11" in advice["commands"][0] and advice["source_build"]["capabilities"] == "6.1"
 
 
+def test_advice_for_an_rtx_50_says_how_sure_it_is_and_what_it_installs(command):
+    options = "advise", "--gpu=RTX 5090", "--os=linux"
+
+    text, advice = " ".join(command(*options).out.split()), command(*options, "--json").json
+
+    assert "newest that should work" in text and "no report from a real one" in text
+    assert f"nvidia-cuda-nvcc-cu12>={advice['cuda']}" in advice["commands"][0]
+    assert f"nvidia-cudnn-cu12>={advice['cudnn']}" in advice["commands"][0]
+
+
 def test_native_windows_ends_at_2_10(command):
     advice = command("advise", "--capability=8.6", "--os=windows", "--json").json
 

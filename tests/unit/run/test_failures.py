@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from tfverify.child.process import ChildRaised
@@ -35,3 +37,13 @@ def test_a_fault_between_cards_names_the_path_between_them():
 
     assert "ACS" in fix and "IOMMU" in fix and "--shm-size" in fix
     assert "ACS" not in finding_for(garbled, "ops/matmul", Target(0, 2)).fix.summary
+
+
+def test_a_run_and_explain_advise_a_newer_cudnn_when_no_config_is_supported(command):
+    message = "Autotuner could not find any supported configs for HLO: %cudnn-conv-bw-filter.3"
+    Path("log").write_text(f"tensorflow.python.framework.errors_impl.NotFoundError: {message}")
+
+    found = finding_for(ChildRaised("NotFoundError", message), "a", Target(0))
+
+    assert "nvidia-cudnn-cu12>=9.24" in str(found.fix.steps)
+    assert "nvidia-cudnn-cu12>=9.24" in command("explain", "log").out

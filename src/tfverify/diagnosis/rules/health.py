@@ -105,6 +105,13 @@ def throttling(
     return seen, [_fault(GPU_THROTTLED, gpu, what, seen, "", worst) for worst in severities[:1]]
 
 
+def within_its_slot(machine: Machine, gpu: Gpu, lanes: int) -> int:
+    """As many of these lanes as the card can have where it sits. An unknown slot has them all."""
+    slots = [slot.slot_lanes for slot in machine.host.pci_cards if slot.address == gpu.pci_id]
+    card = machine.card(gpu) or NvmlCard()
+    return min([lanes, *filter(None, [*slots, card.most_link_width])])
+
+
 def link(
     gpu: Gpu, card: NvmlCard | None, width: int | None, known_widths: Mapping[str, int]
 ) -> Assessment:

@@ -1,9 +1,12 @@
 """Whether a build runs on a card, and that `doctor` and `advise` say the same."""
 
+from pathlib import Path
+
 import pytest
 from msgspec.structs import replace
 
 from tests.machines import HEALTHY, LINUX
+from tfverify.child.process import ChildDied
 from tfverify.diagnosis import compatibility
 from tfverify.diagnosis.advice import advise
 from tfverify.diagnosis.diagnose import diagnose
@@ -19,6 +22,8 @@ from tfverify.machine.facts import (
     Nvml,
     Trial,
 )
+from tfverify.run.failures import finding_for
+from tfverify.worker.process import Target
 
 UP_TO_HOPPER = ("6.0", "7.0", "8.0", "8.9", "9.0")
 # As the build information of PyPI's wheels has it.
@@ -48,12 +53,31 @@ def faults(machine):
 @pytest.mark.parametrize("release", WHEELS)
 @pytest.mark.parametrize("capability", ["8.6", "9.0", "10.0", "10.3", "12.0", "12.1"])
 def test_blackwell_needs_2_21_in_doctor_and_in_advise(release, capability):
-    works = capability in ("8.6", "9.0") or release >= "2.21"
+    works = capability in ("8.6", "9.0") or release == "2.21.0"
+    works = works or (release, capability) == ("2.22.1", "12.0")
 
     errors = [found.id for found in faults(machine_with(release, capability)) if found.is_error]
 
     assert errors == ([] if works else ["gpu-too-new"])
     assert advise([capability], "linux", compatibility.release_of(release)).works == works
+
+
+@pytest.mark.parametrize("capability", ["10.0", "10.3", "12.1"])
+def test_doctor_advise_explain_and_a_run_name_the_release_that_compiles(command, capability):
+    target = f"sm_{capability.replace('.', '')}a"
+    line = f"LLVM ERROR: PTX version 8.5 does not support target '{target}'"
+    Path("log").write_text(line)
+    died = ChildDied("the process was killed by SIGABRT", line)
+
+    (by_doctor,) = faults(machine_with("2.22.1", capability))
+    answers = [
+        *by_doctor.fix.commands[:1],
+        command("advise", f"--capability={capability}", "--os=linux").out,
+        command("explain", "log").out,
+        str(finding_for(died, "a", Target(0)).fix.steps),
+    ]
+
+    assert ["tensorflow[and-cuda]==2.21.0" in answer for answer in answers] == [True] * 4
 
 
 def test_the_fix_upgrades_tensorflow_and_the_wheels_that_are_older_than_the_card():
