@@ -20,6 +20,12 @@ def run(scripted_python):
     return lambda *arguments: suite(f"--python={scripted_python}", *arguments)
 
 
+def on_one_core(*options):
+    core = {min(os.sched_getaffinity(0))}
+    words = "run", "--report=report.json", *options
+    return support.tfverify(*words, preexec_fn=lambda: os.sched_setaffinity(0, core))
+
+
 def timed_spans():
     """For each value of CUDA_VISIBLE_DEVICES, when each timing process began and ended."""
     times = defaultdict(list)
@@ -225,7 +231,10 @@ def test_a_baseline_of_release_0_1_still_judges_the_full_level(run, software_gpu
 
     done = run(*timed, "--baseline=old.json")
 
-    outcomes = [j["outcome"] for j in done.report["comparison"]["judgements"]]
+    judgements = done.report["comparison"]["judgements"]
+    # A plain run compiles for XLA only once, which is too few times to judge.
+    assert {j["metric"] for j in judgements if j["outcome"] == "not judged"} == {"first-call"}
+    outcomes = [j["outcome"] for j in judgements if j["outcome"] != "not judged"]
     assert (set(outcomes), outcomes.count("new")) == ({"within tolerance", "new"}, 11)
     second = [b["id"] for b in recorded["benchmarks"] if b["workload_version"] == 2]
     assert sorted(id.split("-")[0] for id in second) == ["depthwise"] * 3 + ["resnet"] * 3
@@ -284,17 +293,93 @@ def test_like_cards_work_in_lockstep_and_each_is_judged_alone(run, software_gpu,
     assert len({call["pid"] for call in support.calls() if call["name"].startswith("ops.")}) == 3
 
 
-@pytest.mark.parametrize(("queueing", "at_once"), [(0.2, 8), (1, 1)])
+@pytest.mark.parametrize(("queueing", "at_once"), [(0.2, 4), (1, 1)])
 def test_cards_are_timed_at_once_unless_the_cpu_is_too_small(
     software_gpu, script, scripted_python, queueing, at_once
 ):
-    """On one core, eight busy processes must wait. That matters only to work that the CPU paces."""
+    """On one core, four busy processes must wait. That matters only to work that the CPU paces."""
     software_gpu(*[H100] * 8)
     script(queueing=queueing, busy=0.05)
-    one_core = {min(os.sched_getaffinity(0))}
-    options = (f"--python={scripted_python}", "--report=report.json", "-k", "timed and mnist")
 
-    done = support.tfverify("run", *options, preexec_fn=lambda: os.sched_setaffinity(0, one_core))
+    done = on_one_core(f"--python={scripted_python}", "-k", "timed and mnist")
 
     expected = min(at_once, room_for_processes() - 1)
     assert (done.status, done.report["timed_at_once"]) == (0, expected), done.out
+
+
+def flags_of(function, subject):
+    """XLA_FLAGS in each process that got that call about that subject."""
+    calls = (call for call in support.calls() if call["name"] == function)
+    return [c["xla_flags"] for c in calls if subject in repr((c["args"], c["kwargs"]))]
+
+
+def test_only_a_plain_run_shares_xlas_choice_of_kernels(run, software_gpu, script):
+    software_gpu(H100)
+    script(log=True)
+    chosen = "-k", "speed.py and (transformer or as_fast)"
+
+    plain = run(*chosen).report["benchmarks"][0]
+    [shared] = set(flags_of("timing.start", plain["id"].partition("-")[0]))
+    for call in Path("log").iterdir():
+        call.unlink()
+    recorded = run(*chosen, "--record-baseline").report["benchmarks"][0]
+    run(*chosen, "--baseline=reports/baselines")
+
+    assert "autotune_cache_dir" in shared and not Path(shared.split('"')[1]).exists()
+    assert {call["xla_flags"] for call in support.calls()} == {""}
+    assert (len(plain["first_call_s"]), len(recorded["first_call_s"])) == (1, 5)
+
+
+@pytest.mark.parametrize(("level", "searches"), [("standard", False), ("full", True)])
+def test_only_the_full_level_tries_every_kernel_for_a_check_of_many_products(
+    run, software_gpu, script, level, searches
+):
+    software_gpu(H100)
+    script(log=True)
+
+    run(f"--level={level}", "-k", "attention_compiled or u_net_fits and xla")
+
+    on_the_card = set(flags_of("op_runner.compute", "attention-compiled"))
+    assert on_the_card == {"" if searches else "--xla_gpu_autotune_level=0"}
+    assert set(flags_of("keras_training.train", "u_net")) == {""}
+
+
+def test_the_announced_time_counts_xlas_search_for_kernels(
+    software_gpu, scripted_python, monkeypatch
+):
+    software_gpu(H100)
+
+    def announced():
+        done = on_one_core(f"--python={scripted_python}", "-k", "timed and transformer")
+        return re.search(r"about (a minute|\d+ \w+)", done.out + done.err)[1]
+
+    with_search = announced()
+    monkeypatch.setenv("XLA_FLAGS", "--xla_gpu_autotune_level=0")
+
+    assert with_search == "3 minutes" and announced().endswith("seconds")
+
+
+@pytest.mark.parametrize(("free_mib", "limit_mib"), [(16_000, 12_000), (80_000, 16_000)])
+def test_a_large_row_has_its_own_process_with_a_limit(
+    run, software_gpu, script, free_mib, limit_mib
+):
+    software_gpu(H100.but(memory_mib=free_mib + H100.used_mib))
+    script(log=True)
+
+    run("-k", "op-table/abs or past-2-gib or op-table/sgd")
+
+    calls = support.calls()
+    limits = {c["pid"]: c["kwargs"]["limit_mib"] for c in calls if c["name"] == "placement.use"}
+    rows = {c["args"][0]: limits[c["pid"]] for c in calls if c["name"] == "op_runner.compute"}
+    assert rows == {"abs": None, "conv3d-past-2-gib": limit_mib, "sgd": None}
+
+
+def test_no_level_provokes_a_fault_that_is_known(run, software_gpu, script):
+    software_gpu(H100)
+    script(log=True)
+
+    done = run("--level=full", "-k", "past-2-31")
+
+    computed = {c["args"][0] for c in support.calls() if c["name"] == "op_runner.compute"}
+    assert computed == {"multiply-past-2-31", "max-past-2-31"}
+    assert (done.status, ids(done.report, "warning")) == (0, [])

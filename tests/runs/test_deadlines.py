@@ -7,11 +7,12 @@ from tests import support
 from tests.machines import HEALTHY
 from tests.software_gpu.machines import H100, LOADED
 from tests.support import ids
-from tfverify.child.process import Children
+from tfverify.child.process import ChildHung, Children
 from tfverify.machine import deadlines
 from tfverify.machine.facts import Gpu
 from tfverify.run.deadlines import call_deadline_s
 from tfverify.run.inspection import Inspection
+from tfverify.worker.api import timing
 
 
 @pytest.mark.parametrize(
@@ -63,3 +64,31 @@ def test_the_first_hang_ends_the_timings(run, script):
     assert (outcomes.count("failed"), set(outcomes)) == (1, {"failed", "blocked"})
     assert ids(done.report) == ["worker-hung"]
     assert [call["name"] for call in support.calls()].count("timing.sample") == 1
+
+
+@pytest.fixture
+def sample_for(scripted_python, script):
+    """Makes a call that keeps the CPU busy for so many seconds, with a deadline of one."""
+
+    def call(busy_s, **options):
+        script(busy=busy_s, **options)
+        with Children() as children:
+            child = children.start(str(scripted_python))
+            child.call(60, timing.start, "mnist", batch=1)
+            return child.call(1, timing.sample)
+
+    return call
+
+
+def test_a_child_that_computes_past_its_deadline_is_waited_for(sample_for):
+    assert sample_for(1.5)["step_s"] > 0
+
+
+def test_a_child_that_spins_for_ever_is_hung_in_the_end(sample_for):
+    with pytest.raises(ChildHung, match="busy for 6 times its deadline of 1 s"):
+        sample_for(1000)
+
+
+def test_a_child_that_is_idle_gets_no_more_time(sample_for):
+    with pytest.raises(ChildHung, match="idle at its deadline of 1 s"):
+        sample_for(0, faults="timing.sample=hang")

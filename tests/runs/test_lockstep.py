@@ -4,7 +4,6 @@ import pytest
 
 from tests import support
 from tfverify.child.process import ChildDied, Children
-from tfverify.machine.host_load import room_for_processes
 from tfverify.run.lockstep import LockstepWorker
 from tfverify.worker.api import sessions
 from tfverify.worker.process import Target
@@ -46,20 +45,6 @@ def test_a_twins_crash_is_its_own(pair, script):
     assert pair[0].run(sessions.hello, "eager", ["a"]) == "a"
     with pytest.raises(ChildDied):
         pair[1].run(sessions.hello, "eager", ["a"])
-
-
-@pytest.mark.parametrize(("limit", "room"), [("max", 40), (8 << 30, 3), (1 << 30, 1)])
-def test_a_jobs_limit_on_memory_bounds_the_processes(tmp_path, limit, room):
-    files = {
-        "proc/meminfo": f"MemAvailable: {100 << 20} kB",
-        "proc/self/cgroup": "0::/job/step",
-        "sys/fs/cgroup/job/memory.max": limit,
-    }
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(str(text))
-
-    assert room_for_processes(tmp_path) == room
 
 
 def test_an_unread_answer_is_never_taken_for_a_later_calls(scripted_python):

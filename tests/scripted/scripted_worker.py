@@ -333,6 +333,7 @@ def call(name: str, *args: Any, **kwargs: Any) -> Any:
             "kwargs": kwargs,
             "device": DEVICE,
             "pid": os.getpid(),
+            "xla_flags": os.environ.get("XLA_FLAGS", ""),
         }
         partial = Path(folder, f"{time.time_ns()}-{os.getpid()}.partial")
         partial.write_bytes(pickle.dumps(record))

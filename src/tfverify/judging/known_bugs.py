@@ -1,4 +1,4 @@
-"""A known bug is only a warning, unless an upgrade has brought it."""
+"""A known bug fails nothing, unless an upgrade has brought it."""
 
 import re
 

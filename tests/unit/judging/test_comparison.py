@@ -195,6 +195,17 @@ def test_a_process_that_takes_far_more_memory_is_never_averaged_away(gate, was, 
     assert (done.status, "times the memory" in done.out) == (status, True), done.out
 
 
+@pytest.mark.parametrize(
+    ("seconds", "status", "words"), [(2.2, 0, "only once"), (30, 11, "first-call")]
+)
+def test_one_first_call_proves_nothing_and_can_raise_doubt(gate, seconds, status, words):
+    sides = (with_benchmark(report(), first_call_s=s) for s in ((2.0,) * 5, (seconds,)))
+
+    done = gate(*sides)
+
+    assert done.status == status and words in " ".join(done.out.split())
+
+
 def test_a_cold_first_process_is_no_slow_first_call(gate):
     sides = ((2.0,) * 5, (60.0, 2.0, 2.0, 2.0, 2.0))
     assert gate(*(with_benchmark(report(), first_call_s=s) for s in sides)).status == 0

@@ -8,7 +8,7 @@ from tfverify.report.format import Check, Policy
 
 PASSED = Check("op-table/bags[gpu1-float32]", "passed", "training")
 MET = Check("op-table/bags[gpu0-float32]", "skipped", "training", 0, "a known bug", "known-bug")
-WARNING = known_bug(STALE_SEGMENT_GRADIENT, "tensorflow 2.22.0", "seen")
+WARNING = known_bug(MIRRORED_LOSS, "keras 3.9.2", "seen")
 
 
 def with_check(check, **fields):
@@ -21,6 +21,10 @@ def test_a_gate_fails_only_if_the_bug_is_new(gate, earlier, status):
 
     assert done.status == status and ("passed in the baseline" in done.out) == bool(status)
     assert "known-bug (warning)" in done.out
+
+
+def test_a_bug_that_no_upgrade_cures_is_no_warning():
+    assert known_bug(STALE_SEGMENT_GRADIENT, "tensorflow 2.22.0", "seen").severity == "info"
 
 
 def test_strict_lets_it_pass():
