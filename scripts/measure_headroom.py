@@ -10,6 +10,7 @@ import importlib
 import json
 import math
 import os
+import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
@@ -44,7 +45,9 @@ def note(name: str, wrong_at: Callable[[float], str]) -> str:
     return ""
 
 
-def of_the_checks(device: str, options: list[str]) -> None:
+def pytest_configure(config: pytest.Config) -> None:
+    """As a plugin of a run, this module notes the headroom of each check."""
+
     def check() -> str:
         return os.environ["PYTEST_CURRENT_TEST"].split("::test_")[1].split()[0]
 
@@ -56,11 +59,20 @@ def of_the_checks(device: str, options: list[str]) -> None:
     def noted_in_length(observed: Any, expected: Any, allowed: float, floor: float) -> str:
         return note(check(), lambda by: mismatch_in_length(observed, expected, allowed / by, floor))
 
-    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
-        patch.setattr("tfverify.fixtures.reference.mismatch", noted)
-        patch.setattr("tfverify.fixtures.reference.mismatch_in_length", noted_in_length)
+    patch = pytest.MonkeyPatch()
+    patch.setattr("tfverify.fixtures.reference.mismatch", noted)
+    patch.setattr("tfverify.fixtures.reference.mismatch_in_length", noted_in_length)
+    config.add_cleanup(patch.undo)
+
+
+def pytest_unconfigure(config: pytest.Config) -> None:
+    Path(config.getoption("report")).with_name("headroom.json").write_text(json.dumps(least))
+
+
+def of_the_checks(device: str, options: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
         fixed = [f"--device={device}", f"--report={folder}/report.json", "-q"]
-        if pytest.main([str(SUITE), *fixed, "-k", "not speed and not mnist", *options]):
+        if pytest.main([str(SUITE), *fixed, *options], plugins=[sys.modules[__name__]]):
             raise SystemExit("the run failed")
 
 
@@ -85,8 +97,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmarks", nargs="*", metavar="ID")
     parser.add_argument("--device", choices=("gpu", "cpu"), default="gpu")
+    parser.add_argument("-k", default="not speed and not mnist", help="only these checks")
     options, for_the_run = parser.parse_known_args()
-    of_the_checks(options.device, for_the_run)
+    of_the_checks(options.device, ["-k", options.k, *for_the_run])
     if options.benchmarks:
         of_the_benchmarks(options.device, options.benchmarks)
     print(json.dumps(dict(sorted(least.items(), key=lambda item: item[1]))))

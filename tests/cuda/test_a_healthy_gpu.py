@@ -25,7 +25,6 @@ CARD = Card(nvml={**READINGS, "ecc_uncorrected": 0, "remapped_rows": 0})
 PATIENT = ("--deadline=1500", "--tolerance=900", "--tolerance=first-call=9000", "--time-budget=0")
 # The card plays a healthy speed in the driver's kernels, and computes TensorFlow's at the host's.
 OF_THE_HOST = {"tensorflow-underperforms", "baseline-noisy"}
-EXPECTED = {*OF_THE_HOST, "known-bug"}
 
 
 def skipped(done):
@@ -36,11 +35,13 @@ def assert_passed(done, *warnings):
     assert (done.status, ids(done.report, "error", "warning")) == (0, list(warnings)), done.out
 
 
-def test_the_standard_level_passes_on_a_2_gib_card_and_is_a_baseline(software_gpu):
+def test_the_standard_level_passes_on_a_2_gib_card_and_is_a_baseline(software_gpu, monkeypatch):
     software_gpu(CARD.but(memory_mib=2048), computes=True)
     pytest_itself = [sys.executable, "-m", "pytest", ROOT / "suites/gpu", "-p", "no:cacheprovider"]
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "scripts"))
 
-    subprocess.run([*pytest_itself, "--report=a.json", *PATIENT], check=True)
+    first = [*pytest_itself, "-p", "measure_headroom", "--report=a.json", *PATIENT]
+    subprocess.run(first, check=True)
     gated = suite("--baseline=a.json", *PATIENT, "-k", "mnist-train-step")
 
     Path("report.json").rename("b.json")
@@ -62,7 +63,7 @@ def test_the_standard_level_passes_on_a_2_gib_card_and_is_a_baseline(software_gp
         # TensorFlow has no kernel of these in one of the 16-bit types.
         *(f"op-table/{name}" for name in ("softplus", "softsign", "warp", "scatter-nd", "sgd")),
     }
-    assert {"known-bug"} <= set(ids(gated.report, "error", "warning")) <= EXPECTED
+    assert set(ids(gated.report, "error", "warning")) <= OF_THE_HOST
     batches = [benchmark["batch"] for benchmark in gated.report["benchmarks"]]
     assert batches == [64, 1, 8, 4, 256, 256, 4, 8] and gated.report["cpu_images_per_s"] > 0
     judgements = tfverify("show", "b.json", "--json").json["comparison"]["judgements"]
@@ -71,6 +72,8 @@ def test_the_standard_level_passes_on_a_2_gib_card_and_is_a_baseline(software_gp
     assert outcomes.pop("first-call") in ("within tolerance", "inconclusive")
     assert outcomes == dict.fromkeys(("step", "memory"), "within tolerance")
     assert gated.status == 11, "a narrowed run passes no gate"
+    headroom = json.loads(Path("headroom.json").read_text())
+    assert len(headroom) > 400 and {id: n for id, n in headroom.items() if n < 3} == {}
 
 
 @pytest.mark.parametrize(
@@ -150,6 +153,7 @@ def test_each_benchmark_of_the_full_level_gives_its_right_output(worker, workloa
 
 
 def test_winograd_leaves_three_times_the_headroom(software_gpu):
+    """With 5x5 filters it errs by up to 4e-3, so this also shows that none is held to 1e-4."""
     software_gpu(CARD, computes=True, winograd=True)
     timed = [
         "inception-v3-batch-1",
@@ -158,14 +162,15 @@ def test_winograd_leaves_three_times_the_headroom(software_gpu):
         "conv2d-bfloat16",
     ]
 
-    chosen = "-k=not (speed or mnist or test_keras.py or op_table) or op_table and conv2d"
+    chosen = "conv or logits or gradients_match or keras_fits or u_net or mobile_cnn"
 
     out = subprocess.check_output(
-        [sys.executable, ROOT / "scripts/measure_headroom.py", *timed, chosen]
+        [sys.executable, ROOT / "scripts/measure_headroom.py", *timed, "-k", chosen]
     )
 
     headroom = json.loads(out.splitlines()[-1])
     assert {name: times for name, times in headroom.items() if times < 3} == {}
+    timed.append("logits_match_the_reference[gpu0-inception-v3]")
     assert max(headroom[name] for name in timed) < 20, "Winograd's errors are there"
 
 
@@ -261,7 +266,7 @@ def test_a_whole_run_passes_its_gate_on_an_exclusive_card(software_gpu):
     software_gpu(CARD.but(compute_mode=EXCLUSIVE), computes=True, winograd=True)
 
     first = suite("--record-baseline", *PATIENT)
-    assert first.status == 0 and set(ids(first.report, "warning")) <= EXPECTED, first.out
+    assert first.status == 0 and set(ids(first.report, "warning")) <= OF_THE_HOST, first.out
     assert suite("--baseline=reports/baselines", *PATIENT).status == 0
     ab = tfverify("ab", sys.executable, sys.executable, "--benchmark=mnist-train-step", *PATIENT)
     assert ab.status == 0, ab.out + ab.err

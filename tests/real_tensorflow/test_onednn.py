@@ -1,22 +1,21 @@
-"""TensorFlow turns oneDNN on for some CPUs and off for others. Both run here, on any host."""
+"""TensorFlow turns oneDNN on for some CPUs and off for others.
+
+Here it is on, on any host. The test of `make verify` does the standard level with it off.
+"""
 
 import pytest
 
 from tests.support import suite
 
 
-@pytest.mark.parametrize("setting", ["0", "1"])
-def test_every_check_of_values_passes(setting, monkeypatch):
-    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", setting)
-    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
+def test_every_check_of_values_passes_with_it_on(monkeypatch):
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "1")
 
     done = suite("--device=cpu", "-k", "not speed and not learns")
 
     assert done.status == 0, done.out
     assert done.outcomes()["conv1d-transpose/impossible-length-is-refused[cpu]"] == "passed"
-    assert ("oneDNN custom operations are on" in done.report["machine"]["runtime"]["log"]) == (
-        setting == "1"
-    )
+    assert "oneDNN custom operations are on" in done.report["machine"]["runtime"]["log"]
 
 
 @pytest.mark.parametrize(("cost", "outcome"), [(0.6, "passed"), (300, "skipped")])

@@ -156,7 +156,7 @@ def test_a_host_that_hangs_is_left_with_nothing_running(hosts, scripted_python, 
         "slow", checked=scripted_python, SCRIPT_FAULTS="ops.fft=hang", SCRIPT_LOG=tmp_path / "log"
     )
 
-    done = fleet("slow", "--deadline=25s", "-k", "cufft")
+    done = fleet("slow", "--deadline=12s", "-k", "cufft")
 
     assert (done.status, causes(done)) == (1, {"slow": "host-hung"})
     support.wait_until(lambda: not support.is_running(hung()[0]), 30)
