@@ -1,10 +1,14 @@
 """Real TensorFlow and real CUDA wheels, above the software GPU's driver."""
 
+import re
+from pathlib import Path
+
 import pytest
 
+from tests.real_cards import errors_in
 from tests.software_gpu.headers import NVIDIA
 from tests.software_gpu.machines import GTX_960, H100, RTX_5090
-from tests.support import finding, ids, suite
+from tests.support import ROOT, finding, ids, suite, tfverify
 
 
 def test_without_a_gpu_the_cause_is_named_and_the_libraries_are_checked():
@@ -65,3 +69,18 @@ def test_tensorflow_is_asked_when_nvml_cannot_be_read(software_gpu, monkeypatch,
 
     assert (done.status, ids(done.report, "error", "warning")) == (0, ["nvml-unread"])
     assert done.outcomes()["tensorflow/lists-the-drivers-gpus"] == "passed"
+
+
+@pytest.mark.parametrize(
+    ("card", "errors"), [(H100, set()), (H100.but(gflops=9000), {"gpu-underperforms"})]
+)
+def test_the_report_that_the_readme_asks_for_can_be_judged_again(
+    software_gpu, scripted_python, card, errors
+):
+    software_gpu(card)
+    asked = re.search(r"tfverify run --redact .*", (ROOT / "README.md").read_text())[0]
+    assert asked in (ROOT / ".github/ISSUE_TEMPLATE/real-gpu-report.yml").read_text()
+
+    tfverify(*asked.split()[1:], f"--python={scripted_python}", "-k", "limits")
+
+    assert errors_in(Path("gpu-report.json")) == errors

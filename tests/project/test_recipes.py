@@ -93,6 +93,7 @@ def test_the_job_gates_a_node_against_its_own_baseline():
         ("nightly.yml", "github-workflows"),
         ("github-actions.yml", "github-workflows"),
         ("gitlab-ci.yml", "gitlab-ci"),
+        ("../../.github/ISSUE_TEMPLATE/real-gpu-report.yml", "github-issue-forms"),
     ],
 )
 def test_the_ci_examples_fit_their_schemas(example, schema):
