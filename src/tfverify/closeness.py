@@ -41,8 +41,9 @@ class Precision(NamedTuple):
         return Tolerance(roundings * self.rounding, scale=4 * self.rounding)
 
 
-# float32 rounds to 6e-8, and our sums land within 2e-6; cuDNN's Winograd and FFT algorithms lose
-# one more digit. TF32 and float16 are off by 3e-4 or more, so quietly using either fails.
+# float32 rounds to 6e-8, and our sums land within 2e-6; cuDNN's FFT, and its Winograd for 3x3
+# filters, lose one more digit. TF32 and float16 are off by 3e-4 or more, so quietly using either
+# fails. Its Winograd for 5x5 filters errs by up to 4e-3, so no such convolution is held to this.
 EXACT = Tolerance(1e-4)
 # The same, after some fifty layers in a row.
 NETWORK = Tolerance(3e-3)
