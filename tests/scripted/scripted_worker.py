@@ -351,7 +351,7 @@ def call(name: str, *args: Any, **kwargs: Any) -> Any:
     time.sleep(float(setting("WAIT", "0")))
     end = time.process_time() + float(setting("BUSY", "0")) * (name == "timing.sample")
     while time.process_time() < end:
-        pass
+        sum(range(100_000))  # reading the clock is the kernel's time, and not the process's own
     result = FUNCTIONS[name](*args, **kwargs)
     is_wrong = action == "wrong" or (action == "wrong-once" and calls[name] == 1)
     return spoiled(result) if is_wrong else result
