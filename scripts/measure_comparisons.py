@@ -27,7 +27,7 @@ def steady_processes(noise: float) -> Source:
 
 def _holds_one(a: Samples, b: Samples) -> bool:
     was, now = (Timed.of(benchmark(side, bound="device")) for side in (a, b))
-    return not speedup_of(was, now, judged=1).is_shown
+    return not speedup_of(was, now, n_comparisons=1).is_shown
 
 
 def coverage(a: Source, b: Source, trials: int) -> float:

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from simulation import Samples, benchmark, noisy_samples, quiet_samples
 
 from tfverify.judging.comparison import judge, too_noisy_for_a_baseline
-from tfverify.judging.outcomes import verdict_of
+from tfverify.judging.outcomes import verdict_of, wants_more_samples
 from tfverify.judging.tolerances import Tolerances
 from tfverify.report.samples import Benchmark
 from tfverify.run.gate import ROOM_IN_A_BASELINE
@@ -42,11 +42,12 @@ def verdict(before: Sequence[Benchmark], after: Sequence[Benchmark], live: bool)
         if not too_noisy_for_a_baseline(baseline, Tolerances(), ROOM_IN_A_BASELINE):
             break
     for count in range(FIRST, len(after[0].samples) + 1):
-        if (
-            found := verdict_of(judge(baseline, _first(after, count), Tolerances()))
-        ) != "inconclusive":
+        judgements = judge(baseline, _first(after, count), Tolerances())
+        # A pass at the end of the budget stands. Only an inconclusive gate is continued.
+        is_final = count >= IN_BUDGET and verdict_of(judgements) != "inconclusive"
+        if is_final or not wants_more_samples(judgements):
             break
-    return found
+    return verdict_of(judgements)
 
 
 def rates(runs: Runs, live: bool = False) -> dict[str, float]:
@@ -57,7 +58,9 @@ def rates(runs: Runs, live: bool = False) -> dict[str, float]:
     return {**shares, "runs": counts.total()}
 
 
-def simulated_runs(count: int, noise: float, host: float = 1, card: float = 1) -> Runs:
+def simulated_runs(
+    count: int, noise: float, host: float = 1, card: float = 1, within: float | None = None
+) -> Runs:
     """A standard GPU run: three host-bound benchmarks with this noise, and three on a quiet card.
 
     One of each kind takes `host` or `card` times as long.
@@ -65,7 +68,7 @@ def simulated_runs(count: int, noise: float, host: float = 1, card: float = 1) -
     rng = random.Random(0)
 
     def side(host: float, card: float, processes: int) -> list[Benchmark]:
-        on_host = (noisy_samples(rng, noise, factor, processes) for factor in (host, 1, 1))
+        on_host = (noisy_samples(rng, noise, factor, processes, within) for factor in (host, 1, 1))
         on_card = (quiet_samples(rng, factor, processes) for factor in (card, 1, 1))
         return [
             *(benchmark(samples, f"host-{n}", bound="host") for n, samples in enumerate(on_host)),
@@ -107,13 +110,16 @@ def repeated_runs(path: Path, factor: float) -> Runs:
 
 
 def _cases(options: argparse.Namespace, live: bool) -> Iterator[tuple[str, Runs]]:
-    for noise in (0.01, 0.015, 0.02, 0.03) if options.runs else ():
+    for noise in (0.01, 0.03) if options.runs else ():
         yield f"{noise:.1%} noise, unchanged", simulated_runs(options.runs, noise)
-    for host, card in ((1.3, 1), (1.21, 1), (1, 1.1), (1, 1.055)) if options.runs else ():
+    for host, card in ((1.3, 1), (1.15, 1), (1, 1.1), (1, 1.055)) if options.runs else ():
         yield (
             f"3% noise, host x{host}, card x{card}",
             simulated_runs(options.runs, 0.03, host, card),
         )
+    for host in (1, 1.15) if options.runs else ():
+        runs = simulated_runs(options.runs, 0.03, host, within=0.05)
+        yield f"3% noise, and 5% within processes, host x{host}", runs
     for path in options.files:
         if path.suffix != ".csv":
             yield from ((f"{path} x{f}", trace_runs(path, f, live)) for f in (1, 1.3, 2))

@@ -21,11 +21,15 @@ def quiet_samples(rng: random.Random, factor: float = 1.0, processes: int = 5) -
 
 
 def noisy_samples(
-    rng: random.Random, noise: float, factor: float = 1.0, processes: int = 5
+    rng: random.Random,
+    noise: float,
+    factor: float = 1.0,
+    processes: int = 5,
+    within: float | None = None,
 ) -> Samples:
-    """This much noise between processes, and as much within them."""
+    """This much noise between processes, and as much within them unless `within` is given."""
     levels = (0.01 * factor * rng.gauss(1, noise) for _ in range(processes))
-    return [[level * rng.gauss(1, noise) for _ in range(20)] for level in levels]
+    return [[level * rng.gauss(1, within or noise) for _ in range(20)] for level in levels]
 
 
 def benchmark(samples: Samples, id: str = "mnist-train-step", **fields: Any) -> Benchmark:

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 
 from tfverify.benchmarks.sampling import Timing
-from tfverify.judging.comparison import judge_pairs
-from tfverify.judging.outcomes import verdict_of
+from tfverify.judging.comparison import ComparisonFamily, judge
+from tfverify.judging.outcomes import wants_more_samples
 from tfverify.judging.tolerances import Tolerances
 from tfverify.progress import ProgressCallback
 from tfverify.report.format import Judgement
@@ -76,11 +76,7 @@ def alternate(
         if pairs < PAIRS:
             continue
         end = min(end, time.monotonic() + budget_s)
-        judgements = [
-            judge_pairs(a.benchmark(), b.benchmark(), tolerances, len(timings)) for a, b in timings
-        ]
-        # Turns are precise, so a likely slowdown is worth more pairs even where it would pass.
-        verdict = verdict_of(judgements)
-        doubtful = any((j.ratio or 1) > 1 + j.tolerance_percent / 100 for j in judgements)
-        if verdict == "slower" or (verdict == "passed" and not doubtful) or time.monotonic() >= end:
+        before, after = ([both[side].benchmark() for both in timings] for side in (0, 1))
+        judgements = judge(before, after, tolerances, ComparisonFamily(len(timings), paired=True))
+        if not wants_more_samples(judgements) or time.monotonic() >= end:
             return judgements

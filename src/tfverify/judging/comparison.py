@@ -1,7 +1,6 @@
 """Judges each benchmark of a run against a baseline's."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 
 from tfverify.judging.memory import judge_memory
 from tfverify.judging.outcomes import (
+    Key,
     explanations,
     judgement_of,
     not_comparable,
@@ -21,7 +21,7 @@ from tfverify.judging.tolerances import Bounds, Tolerances
 from tfverify.report.format import FIRST_CALL, MEMORY, STEP, Judgement
 from tfverify.report.samples import Benchmark, Side, queueing_share
 from tfverify.stats.fleet import Noise
-from tfverify.stats.interval import between_pairs, between_runs, stall_change
+from tfverify.stats.interval import ENOUGH_FOR_A_ONE_OFF, Interval, Timing, compare
 from tfverify.stats.summary import FEWEST_PROCESSES, Summary
 
 # The same work on the same hardware seldom gets twice as fast, unless some of it is left out.
@@ -34,75 +34,78 @@ _MANY_PROCESSES = 50
 class ComparisonFamily:
     """The comparisons made together with this one, and each benchmark's noise among them."""
 
-    judged: int
+    n_comparisons: int
     noise_before: Mapping[str, Noise] = field(default_factory=dict)
     noise_after: Mapping[str, Noise] = field(default_factory=dict)
+    # The two sides' processes took turns, as in `ab`.
+    paired: bool = False
 
 
 def _with_many_processes(side: Summary) -> Summary:
-    count = max(_MANY_PROCESSES, side.whole.count)
-    whole, core = (
-        dataclasses.replace(levels, count=count, degrees_of_freedom=count - 1)
-        for levels in (side.whole, side.core)
+    count = max(_MANY_PROCESSES, side.processes)
+    trimmed, plain = (
+        dataclasses.replace(each, count=count, degrees_of_freedom=count - 1)
+        for each in (side.trimmed, side.plain)
     )
-    stalls = dataclasses.replace(
-        side.stalls, variance=side.stalls.variance * side.whole.count / count
-    )
-    return dataclasses.replace(side, whole=whole, core=core, stalls=stalls)
+    return Summary(trimmed, plain, side.within)
 
 
-def _what_was_seen(before: Summary, after: Summary, judged: int) -> Iterator[str]:
-    if stall_change(before, after, judged)[0] > 0.02:
-        typical, stalls = math.expm1(after.typical - before.typical), after.stalls
+def _slow_outliers(side: Summary, interval: Interval) -> list[float]:
+    counted = side.plain if interval.stalls > 1 else side.trimmed
+    return [distance for distance in counted.outliers if distance > 0]
+
+
+def _warnings(before: Summary, after: Summary, interval: Interval) -> Iterator[str]:
+    if interval.stalls > 1:
+        typical = interval.ratio / interval.stalls - 1
         change = f"changed by {typical:+.0%}" if abs(typical) >= 0.02 else "is unchanged"
-        yield (
-            f"the typical step {change}, and {stalls.share:.0%} of the samples take "
-            f"{stalls.factor:.2g} times as long"
-        )
-    if slow := after.slow_outliers:
-        ending = ", and it did not recur" * (not slow[1:] and not after.has_unexplained_outlier)
-        yield (
-            f"{len(slow)} of {after.whole.count} processes took {math.exp(min(slow)):.3g} times as "
-            f"long as the rest{' or more' * bool(slow[1:])}{ending}"
-        )
-    if len(before.outliers) == 1:
+        yield f"the typical step {change}, and stalls add {interval.stalls - 1:.0%} to the time"
+    if slow := _slow_outliers(after, interval):
+        text = f"{len(slow)} of {after.processes} processes took {math.exp(min(slow)):.3g} times as"
+        if len(slow) > 1:
+            yield f"{text} long as the rest or more"
+        elif after.processes >= ENOUGH_FOR_A_ONE_OFF:
+            yield f"{text} long as the rest, and it did not recur"
+        else:
+            yield f"{text} long as the rest"
+    if len(before.trimmed.outliers) == 1:
         yield "one of the baseline's processes lay far from the rest, and was set aside"
 
 
 def _judge_samples(
-    after: Benchmark, metric: str, sides: tuple[Summary, Summary], bounds: Bounds, judged: int
+    key: Key,
+    metric: str,
+    sides: tuple[Summary, Summary],
+    bounds: Bounds,
+    n_comparisons: int,
+    timing: Timing,
 ) -> Judgement:
-    # A first call's looser tolerance is its allowance for drift.
-    compared = functools.partial(
-        between_runs, judged=judged, drifts=metric == STEP, shares_host=after.bound != "device"
-    )
-    interval = compared(*sides)
-    judgement = judgement_of(after.key, metric, interval, bounds)
-    notes = (
-        list(_what_was_seen(*sides, judged))
-        if metric == STEP or judgement.outcome == "inconclusive"
-        else []
-    )
-    if min(side.whole.count for side in sides) < FEWEST_PROCESSES:
-        judgement = replace(judgement, outcome="inconclusive")
-        notes.append(f"to settle it: more runs, with at least {FEWEST_PROCESSES} processes a side")
-    elif judgement.outcome == "inconclusive":
-        passes = tolerance_that_passes(after.id if metric == STEP else metric, interval)
-        if sides[1].slow_outliers:
+    before, after = sides
+    interval = compare(before, after, n_comparisons, timing)
+    judgement = judgement_of(key, metric, interval, bounds)
+    is_open = judgement.outcome == "inconclusive"
+    notes = list(_warnings(before, after, interval)) if metric == STEP or is_open else []
+    if is_open:
+        passes = tolerance_that_passes(key[0] if metric == STEP else metric, interval)
+        with_more = compare(before, _with_many_processes(after), n_comparisons, timing)
+        if timing == "paired":
+            notes.append(f"to settle it: a larger --time-budget; {passes}")
+        elif _slow_outliers(after, interval):
             notes.append("to settle it: more processes, which show how often that happens")
-        elif (
-            outcome_of(compared(sides[0], _with_many_processes(sides[1])), bounds) != "inconclusive"
-        ):
+        elif outcome_of(with_more, bounds) != "inconclusive":
             notes.append(f"to settle it: more processes; {passes}")
         else:
-            noise = sides[0].usual.between
-            why = (
-                f"the baseline's processes differ by {noise:.0%}"
-                if noise > 0.03
-                else "it lies near the tolerance"
-            )
+            noise, why = before.trimmed.spread, "it lies near the tolerance"
+            why = f"the baseline's processes differ by {noise:.0%}" if noise > 0.03 else why
             notes.append(f"more processes may fail to settle it, as {why}; {passes}")
     return replace(judgement, notes=tuple(notes))
+
+
+def _unless_too_few(judgement: Judgement, *counts: int) -> Judgement:
+    if min(counts) >= FEWEST_PROCESSES:
+        return judgement
+    note = f"to settle it: more runs, with at least {FEWEST_PROCESSES} processes a side"
+    return replace(judgement, outcome="inconclusive", notes=(note,))
 
 
 def _which_side_slowed(before: Benchmark, after: Benchmark, step: Judgement) -> Side:
@@ -111,6 +114,10 @@ def _which_side_slowed(before: Benchmark, after: Benchmark, step: Judgement) -> 
     if after.bound != "host" or was is None or now is None or ratio is None:
         return after.bound
     return "host" if now * ratio - was >= (ratio - 1) / 2 else "device"
+
+
+def timing_of(benchmark: Benchmark) -> Timing:
+    return "device" if benchmark.bound == "device" else "host"
 
 
 def _bound(before: Benchmark, after: Benchmark) -> Side:
@@ -140,31 +147,29 @@ def _judge_step(
         earlier = family.noise_before[after.id].applied_to(earlier)
         later = family.noise_after[after.id].applied_to(later)
     bounds = tolerances.bounds(after.id, host_bound=_bound(before, after) == "host")
-    return _explained(
-        _judge_samples(after, STEP, (earlier, later), bounds, family.judged), before, after
-    )
+    timing: Timing = "paired" if family.paired else timing_of(after)
+    step = _judge_samples(after.key, STEP, (earlier, later), bounds, family.n_comparisons, timing)
+    return _explained(_unless_too_few(step, earlier.processes, later.processes), before, after)
 
 
 def _first_calls(seconds: Sequence[float]) -> Summary:
-    """The first process of a run fills the disk's and the driver's caches for the others."""
-    summary = Summary.of([[value] for value in seconds])
-    is_cold = (
-        summary.slow_outliers and seconds[0] == max(seconds) and len(seconds) > FEWEST_PROCESSES
-    )
-    return Summary.of([[value] for value in seconds[1:]]) if is_cold else summary
+    """Without the slowest fifth, since a run's first process fills the caches for the others."""
+    warm = sorted(seconds)[: max(len(seconds) * 4 // 5, 1)]
+    return Summary.of([[value] for value in warm])
 
 
 def _judge_first_calls(
-    before: Benchmark, after: Benchmark, bounds: Bounds, judged: int
+    before: Benchmark, after: Benchmark, bounds: Bounds, n_comparisons: int
 ) -> Judgement:
     """A plain run compiles for XLA only once. That one call proves nothing, but can raise doubt."""
     sides = _first_calls(before.first_call_s), _first_calls(after.first_call_s)
-    judgement = _judge_samples(after, FIRST_CALL, sides, bounds, judged)
+    # Its looser tolerance is its allowance for drift.
+    judgement = _judge_samples(after.key, FIRST_CALL, sides, bounds, n_comparisons, "steady")
     compiled_once = any(len(b.first_call_s) == 1 < len(b.samples) for b in (before, after))
     if compiled_once and (judgement.ratio or 1) <= 1 + judgement.allowed_percent / 100:
         note = "a plain run times this call only once; to judge it, use --record-baseline"
         return replace(judgement, outcome="not judged", notes=(note,))
-    return judgement
+    return _unless_too_few(judgement, len(before.first_call_s), len(after.first_call_s))
 
 
 def _judge_one(
@@ -183,7 +188,7 @@ def _judge_one(
         if was and now and metric == MEMORY:
             yield judge_memory(after.key, was, now, bounds)
         elif was and now:
-            yield _judge_first_calls(before, after, bounds, family.judged)
+            yield _judge_first_calls(before, after, bounds, family.n_comparisons)
         elif was:
             yield not_comparable(after.key, metric, "the later run did not measure it")
 
@@ -196,7 +201,7 @@ def judge(
 ) -> list[Judgement]:
     """Every benchmark of either side gets a judgement, so none can slip through unjudged."""
     earlier = {benchmark.key: benchmark for benchmark in baseline}
-    family = family or ComparisonFamily(judged=max(len(baseline), len(run)))
+    family = family or ComparisonFamily(max(len(baseline), len(run)))
     judgements: list[Judgement] = []
     for benchmark in run:
         if benchmark.key in earlier:
@@ -238,18 +243,3 @@ def device_bound_only(
             yield replace(judgement, outcome="inconclusive", slowed="", notes=(note,))
         else:
             yield replace(judgement, outcome="not judged", slowed="", unbelievable=False, notes=())
-
-
-def judge_pairs(
-    first: Benchmark, second: Benchmark, tolerances: Tolerances, judged: int
-) -> Judgement:
-    """For `ab`, where the two sides' samples were taken in turn."""
-    bounds = tolerances.bounds(second.id, host_bound=_bound(first, second) == "host")
-    interval = between_pairs(first.samples, second.samples, judged)
-    judgement = judgement_of(second.key, STEP, interval, bounds)
-    if judgement.outcome == "inconclusive" or len(first.samples) < FEWEST_PROCESSES:
-        advice = (
-            f"to settle it: a larger --time-budget; {tolerance_that_passes(second.id, interval)}"
-        )
-        judgement = replace(judgement, outcome="inconclusive", notes=(advice,))
-    return _explained(judgement, first, second)

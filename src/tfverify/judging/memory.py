@@ -1,54 +1,47 @@
 """A benchmark's peak memory against the baseline's."""
 
 from collections.abc import Sequence
+from statistics import median
 
 from msgspec.structs import replace
 
 from tfverify.judging.outcomes import Key, judgement_of, tolerance_that_passes
 from tfverify.judging.tolerances import Bounds
 from tfverify.report.format import MEMORY, Judgement
-from tfverify.stats.interval import Interval
-from tfverify.stats.summary import ENOUGH_FOR_A_ONE_OFF, FEWEST_PROCESSES
+from tfverify.stats.interval import ENOUGH_FOR_A_ONE_OFF, Interval
+from tfverify.stats.summary import FEWEST_PROCESSES
 
 # In each process the autotuner may add a workspace as large as all the rest.
 _WITH_A_WORKSPACE = 2
-_NEARLY_ALL = 0.8
 
 
-def _most(was: Sequence[float], limit: float) -> float:
-    """A single outlier of the baseline's must not make room for a later leak."""
-    *rest, largest = sorted(was)
-    return rest[-1] if rest[1:] and largest > rest[-1] * limit * _WITH_A_WORKSPACE else largest
+def _most(peaks: Sequence[float], ceiling: float) -> float:
+    """The largest peak, unless it alone lies above the ceiling."""
+    *rest, largest = sorted(peaks)
+    return rest[-1] if rest and largest > ceiling >= rest[-1] else largest
 
 
 def judge_memory(key: Key, was: Sequence[float], now: Sequence[float], bounds: Bounds) -> Judgement:
-    """Each side's least is compared, and so is each later process with the baseline's most.
+    """Peaks are not noise around a mean: each is what the work needs, plus a chosen workspace.
 
-    All the later processes may by chance have taken a large workspace. Growth of the least
-    therefore counts as proven only if the most has grown too.
+    So the smallest peaks give the ratio. A pass also needs the median process to take no more
+    than the baseline's largest, and none to take more than any workspace explains.
     """
+    usual = _most(was, _WITH_A_WORKSPACE * min(was) * (1 + bounds.alarm / 100))
+    ceiling = max(usual, _WITH_A_WORKSPACE * min(was))
+    largest = _most(now, ceiling) if len(now) >= ENOUGH_FOR_A_ONE_OFF else max(now)
+    least = min(now) / min(was)
+    low = max(min(least, largest / usual), median(now) / ceiling)
+    high = max(least, median(now) / usual, largest / ceiling)
+    interval = Interval(max(least, low), low, high)
+    judgement, notes = judgement_of(key, MEMORY, interval, bounds), []
     limit = 1 + bounds.alarm / 100
-    most, least = _most(was, limit), min(now) / min(was)
-    interval = Interval(least, min(least, max(now) / most), least)
-    large = sorted(mib / most for mib in now if mib > most * limit)
-    if most > 1.02 * min(was) and len(large) < _NEARLY_ALL * len(now):  # the autotuner is at work
-        large = [ratio for ratio in large if ratio > limit * _WITH_A_WORKSPACE]
-    notes = []
-    if large and least <= limit:
+    if least <= limit and (large := sorted(mib / usual for mib in now if mib > usual * limit)):
         notes.append(
             f"{len(large)} of {len(now)} processes took {large[0]:.2g} times the memory or more"
         )
-        if large[1:]:
-            proven = large[1] if large[1] > limit * _WITH_A_WORKSPACE else interval.low
-            interval = Interval(large[len(large) // 2], proven, large[-1])
-        elif len(now) < ENOUGH_FOR_A_ONE_OFF:
-            interval = Interval(least, interval.low, large[0])
-        else:
-            notes[0] += ", and it did not recur"
-    judgement = judgement_of(key, MEMORY, interval, bounds)
     if judgement.outcome == "slower" and min(len(was), len(now)) < FEWEST_PROCESSES:
         judgement = replace(judgement, outcome="inconclusive")
     if judgement.outcome == "inconclusive":
-        passes = f"; {tolerance_that_passes(MEMORY, interval)}" * (len(large) != 1)
-        notes.append(f"to settle it: more processes{passes}")
+        notes.append(f"to settle it: more processes; {tolerance_that_passes(MEMORY, interval)}")
     return replace(judgement, notes=tuple(notes))

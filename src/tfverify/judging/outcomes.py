@@ -1,7 +1,7 @@
 """From an interval to an outcome, and from outcomes to a verdict on speed."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from tfverify.judging.tolerances import Bounds
 from tfverify.machine.speeds import Conditions
@@ -19,10 +19,17 @@ def verdict_of(judgements: Iterable[Judgement]) -> Verdict:
     return "passed" if outcomes and outcomes <= {"within tolerance", "faster"} else "inconclusive"
 
 
+def wants_more_samples(judgements: Sequence[Judgement]) -> bool:
+    """True while the verdict is open, or a pass rests on an estimate above the tolerance."""
+    outcomes = {judgement.outcome for judgement in judgements}
+    is_doubtful = any(j.is_above_the_tolerance for j in judgements)
+    return "slower" not in outcomes and ("inconclusive" in outcomes or is_doubtful)
+
+
 def outcome_of(interval: Interval, bounds: Bounds) -> Outcome:
     if interval.low > 1 + bounds.alarm / 100:
         return "slower"
-    if interval.high > 1 + bounds.passing / 100:
+    if interval.high > 1 + bounds.passing / 100 or interval.ratio > 1 + bounds.estimate / 100:
         return "inconclusive"
     return "faster" if interval.high < 1 / (1 + bounds.alarm / 100) else "within tolerance"
 

@@ -1,33 +1,24 @@
 """Which hosts are slower than others of the same hardware."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tfverify.judging.card_counts import with_card_counts_judged
 from tfverify.judging.fleet import FleetResult, HostResult, Node, Standing, latest
+from tfverify.judging.outcomes import outcome_of
 from tfverify.judging.tolerances import Tolerances
 from tfverify.judging.verdict import gated_by
 from tfverify.report.format import Comparison, Report
-from tfverify.stats.fleet import FEWEST_IN_A_GROUP, outlier_limit
-from tfverify.stats.summary import Samples, Summary
+from tfverify.report.samples import Benchmark
+from tfverify.stats.fleet import FEWEST_IN_A_GROUP, Noise, typical_member
+from tfverify.stats.interval import compare
+from tfverify.stats.summary import Summary
 
 
 class _Member(NamedTuple):
     host: str
-    gpu: int | None
-    # Its log step time without stalls and with them, each with its standard error.
-    levels: tuple[tuple[float, float], ...]
-
-
-def _levels(samples: Samples) -> tuple[tuple[float, float], ...]:
-    side = Summary.of(samples)
-    steps, stalls = side.as_judged, side.stalls
-    return (
-        (steps.level, math.sqrt(steps.variance)),
-        (steps.level + stalls.cost, math.sqrt(steps.variance + stalls.variance)),
-    )
+    benchmark: Benchmark
 
 
 def _standings(nodes: Iterable[Node], tolerances: Tolerances) -> Iterator[Standing]:
@@ -42,29 +33,29 @@ def _standings(nodes: Iterable[Node], tolerances: Tolerances) -> Iterator[Standi
         mixed = len(set(cards.values())) > 1
         for benchmark in report.benchmarks if report else ():
             card = cards.get(benchmark.gpu or 0, "") if mixed else ""
-            member = _Member(node.host, benchmark.gpu, _levels(benchmark.samples))
+            member = _Member(node.host, benchmark)
             groups[benchmark.id, benchmark.workload, hardware, card].append(member)
-    judged = sum(map(len, groups.values()))
-    for (id, *_), members in groups.items():
+    n_comparisons = sum(map(len, groups.values()))
+    for members in groups.values():
         if len(members) >= FEWEST_IN_A_GROUP:
-            yield from _in_a_group(id, members, tolerances.percent(id), judged)
+            yield from _in_a_group(members, tolerances, n_comparisons)
 
 
-def _in_a_group(id: str, members: list[_Member], percent: float, judged: int) -> Iterator[Standing]:
-    """A few stalls make a total noisy, so a host stands out by either figure."""
-    limits = [
-        outlier_limit(
-            [level for level, _ in figures], [error for _, error in figures], percent, judged
+def _in_a_group(
+    members: list[_Member], tolerances: Tolerances, n_comparisons: int
+) -> Iterator[Standing]:
+    """Each is judged against a typical member, as a run is against a baseline."""
+    id = members[0].benchmark.id
+    host_bound = all(member.benchmark.is_host_bound for member in members)
+    bounds = tolerances.bounds(id, host_bound=host_bound)
+    summaries = [Summary.of(member.benchmark.samples) for member in members]
+    # Like machines may differ by half of what a pass allows, as a standard deviation.
+    noise, typical = Noise(summaries), typical_member(summaries, bounds.passing / 200)
+    for (host, benchmark), own in zip(members, summaries, strict=True):
+        interval = compare(typical, noise.applied_to(own), n_comparisons, "steady")
+        yield Standing(
+            host, id, benchmark.gpu, interval.ratio, outcome_of(interval, bounds) == "slower"
         )
-        for figures in zip(*(member.levels for member in members), strict=True)
-    ]
-    for host, gpu, levels in members:
-        above = [
-            (level - centre, limit)
-            for (level, _), (centre, limit) in zip(levels, limits, strict=True)
-        ]
-        beyond = [distance for distance, limit in above if distance > limit]
-        yield Standing(host, id, gpu, math.exp(max(beyond, default=above[0][0])), bool(beyond))
 
 
 def _against_its_group(report: Report, standings: Sequence[Standing]) -> Comparison:

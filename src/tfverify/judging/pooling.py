@@ -1,6 +1,5 @@
 """Runs of one machine and one software, taken together."""
 
-import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -13,12 +12,12 @@ from tfverify.judging.memory import judge_memory
 from tfverify.judging.tolerances import Tolerances
 from tfverify.report.format import MEMORY, Report
 from tfverify.report.samples import Benchmark
-from tfverify.stats.interval import differ
+from tfverify.stats.interval import compare
 from tfverify.stats.summary import Summary
 
 _MOST_POOLED = 5
 # Half the default tolerance, so that pooling cannot move a baseline far from its newest run.
-_LEAST_DISAGREEMENT = math.log(1.025)
+_LEAST_DISAGREEMENT = 1.025
 
 
 def _common(one: Report, other: Report) -> list[tuple[Benchmark, Benchmark]]:
@@ -38,6 +37,12 @@ def joined(later: Report, earlier: Report) -> Report:
     )
 
 
+def _is_slower(one: Benchmark, other: Benchmark, n_comparisons: int) -> bool:
+    """Drift is no excuse here."""
+    found = compare(Summary.of(other.samples), Summary.of(one.samples), n_comparisons, "steady")
+    return found.low > 1 and found.ratio > _LEAST_DISAGREEMENT
+
+
 def _agree(one: Report, other: Report) -> bool:
     other, tolerances = renumbered(other, one), Tolerances()
     pairs = _common(one, other)
@@ -54,8 +59,7 @@ def _agree(one: Report, other: Report) -> bool:
         ),
     ]
     return "slower" not in {judgement.outcome for judgement in judgements} and not any(
-        differ(Summary.of(a.samples), Summary.of(b.samples), len(pairs), _LEAST_DISAGREEMENT)
-        for a, b in pairs
+        _is_slower(a, b, len(pairs)) for pair in pairs for a, b in (pair, pair[::-1])
     )
 
 

@@ -32,7 +32,7 @@ def _pooled_noise(nodes: Iterable[Node]) -> dict[str, dict[str, Noise]]:
             sides[node.hardware, benchmark.id].append(Summary.of(benchmark.samples))
     noise: dict[str, dict[str, Noise]] = defaultdict(dict)
     for (kind, id), summaries in sides.items():
-        noise[kind][id] = Noise.of(summaries)
+        noise[kind][id] = Noise(summaries)
     return noise
 
 
@@ -86,7 +86,7 @@ def judge_roll_out(
     (was, older), (now, old_too) = latest(before), latest(after)
     was, now = _with_earlier_samples(was, older), _with_earlier_samples(now, old_too)
     now = with_card_counts_judged(now)
-    judged = sum(len(node.report.benchmarks) for node in now if node.report)
+    n_comparisons = sum(len(node.report.benchmarks) for node in now if node.report)
     earlier_noise, later_noise = _pooled_noise(was), _pooled_noise(now)
     hosts = []
     for old, new in _paired(was, now):
@@ -96,7 +96,7 @@ def judge_roll_out(
         comparison = Comparison("inconclusive", reason=_why_no_baseline(old))
         if old and old.report and not comparison.reason:
             family = ComparisonFamily(
-                judged, earlier_noise[old.hardware], later_noise[new.hardware]
+                n_comparisons, earlier_noise[old.hardware], later_noise[new.hardware]
             )
             baseline = Baseline(old.host, old.report)
             comparison = compare(

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from tfverify.judging.tolerances import OVER_THE_LINK
 from tfverify.report.samples import Benchmark
 from tfverify.stats.speedup import Speedup, mean_of, with_interval
 from tfverify.stats.summary import FEWEST_PROCESSES, Samples, step_s
@@ -23,7 +24,6 @@ _SIZED_FOR_THE_CARD = (
     "conv3d-",
     "copy-device-to-device",
 )
-_OVER_THE_LINK = ("copy-host-to-device", "copy-device-to-host")
 
 
 class Limit(enum.Enum):
@@ -45,7 +45,7 @@ def is_assumed_to_fill_the_card(benchmark: Benchmark) -> bool:
 
 
 def _limit(benchmark: Benchmark) -> Limit:
-    if benchmark.id in _OVER_THE_LINK:
+    if benchmark.id in OVER_THE_LINK:
         return Limit.LINK
     if benchmark.bound == "device" or is_assumed_to_fill_the_card(benchmark):
         return Limit.CARD
@@ -80,10 +80,12 @@ class Timed:
         return cls(median(rates), samples, any(member.bound != "device" for member in members))
 
 
-def speedup_of(a: Timed, b: Timed, judged: int, times: float | None = None) -> Speedup:
+def speedup_of(a: Timed, b: Timed, n_comparisons: int, times: float | None = None) -> Speedup:
     """B over A. `times` is the figure itself, where a judgement has given it already."""
     times = times or b.per_second / a.per_second
-    return with_interval(times, a.samples, b.samples, judged, shares_host=b.shares_host)
+    return with_interval(
+        times, a.samples, b.samples, n_comparisons, "host" if b.shares_host else "device"
+    )
 
 
 @dataclass(frozen=True)

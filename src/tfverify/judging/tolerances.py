@@ -16,6 +16,9 @@ from tfverify.report.format import (
     STEP,
 )
 
+# The benchmarks that measure the link again, and so share its tolerance.
+OVER_THE_LINK = ("copy-host-to-device", "copy-device-to-host")
+
 # A first call holds tracing and autotuning, and is one figure a process. Peak memory moves with
 # the algorithms that cuDNN picks. A link's speed moves with the socket that its buffer is on.
 _DEFAULTS = {
@@ -27,14 +30,18 @@ _DEFAULTS = {
     LINK: 35.0,
 }
 # A host is too noisy to rule out 5% in minutes.
-_HOST_BOUND_PASS = 20.0
+_HOST_BOUND_PASS, _HOST_BOUND_ESTIMATE = 20.0, 10.0
 
 
 class Bounds(NamedTuple):
-    """A slowdown that is shown to exceed `alarm` fails. Otherwise `passing` must be ruled out."""
+    """A slowdown that is shown to exceed `alarm` fails.
+
+    A pass must rule out `passing`, and its estimate may not exceed `estimate`.
+    """
 
     alarm: float
     passing: float
+    estimate: float
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,8 @@ class Tolerances:
     given: dict[str, float] = field(default_factory=dict)
 
     def percent(self, benchmark: str, metric: str = STEP) -> float:
+        if metric == STEP and benchmark in OVER_THE_LINK and benchmark not in self.given:
+            metric = LINK
         general = self.given.get(benchmark, self.given.get(STEP))
         if metric in (STEP, ARITHMETIC, BANDWIDTH) and general is not None:
             return general if metric == STEP else self.given.get(metric, general)
@@ -50,7 +59,9 @@ class Tolerances:
     def bounds(self, benchmark: str, metric: str = STEP, *, host_bound: bool = False) -> Bounds:
         percent = self.percent(benchmark, metric)
         by_default = metric == STEP and self.given.keys().isdisjoint((benchmark, STEP))
-        return Bounds(percent, _HOST_BOUND_PASS if host_bound and by_default else percent)
+        if host_bound and by_default:
+            return Bounds(percent, _HOST_BOUND_PASS, _HOST_BOUND_ESTIMATE)
+        return Bounds(percent, percent, percent)
 
 
 def parse_tolerances(values: Iterable[str], benchmarks: Collection[str]) -> Tolerances:

@@ -19,7 +19,7 @@ def slower_than_twins(
     groups: dict[tuple[str, str, str], list[Benchmark]] = defaultdict(list)
     for benchmark in benchmarks:
         groups[benchmark.id, benchmark.workload, models.get(benchmark.gpu, "")].append(benchmark)
-    family = ComparisonFamily(judged=len(benchmarks))
+    family = ComparisonFamily(len(benchmarks))
     for group in groups.values():
         group.sort(key=lambda timed: step_s(timed.samples))
         middle = (len(group) - 1) // 2

@@ -87,6 +87,12 @@ class Judgement(Record, frozen=True, kw_only=True):
         """What a pass has to rule out."""
         return self.pass_percent or self.tolerance_percent
 
+    @property
+    def is_above_the_tolerance(self) -> bool:
+        """True if it passes although its estimate exceeds the tolerance, as host-bound work may."""
+        is_above = (self.ratio or 1) > 1 + self.tolerance_percent / 100
+        return self.outcome == "within tolerance" and is_above
+
 
 class Comparison(Record, frozen=True):
     """A run against a baseline. Another gate judges the samples anew."""

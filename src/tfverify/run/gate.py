@@ -10,6 +10,7 @@ from tfverify.judging.baselines import Baseline
 from tfverify.judging.comparison import too_noisy_for_a_baseline
 from tfverify.judging.hardware import renumbered
 from tfverify.judging.known_bugs import passed_in
+from tfverify.judging.outcomes import wants_more_samples
 from tfverify.judging.pooling import joined
 from tfverify.judging.speed import compare
 from tfverify.judging.verdict import enforces
@@ -111,5 +112,5 @@ class Gate:
             tolerances = self._settings.tolerances
             return bool(too_noisy_for_a_baseline(benchmarks, tolerances, ROOM_IN_A_BASELINE))
         comparison = self.judged(benchmarks, ()).comparison
-        outcomes = {j.outcome for j in comparison.judgements if j.id != CARD} if comparison else ()
-        return "inconclusive" in outcomes and "slower" not in outcomes
+        judgements = comparison.judgements if comparison else ()
+        return wants_more_samples([j for j in judgements if j.id != CARD])

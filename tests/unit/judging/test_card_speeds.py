@@ -39,6 +39,14 @@ def test_a_tolerance_holds_for_them(gate):
     assert [gate(*sides, f"--tolerance={t}").status for t in ("30", "arithmetic=30")] == [0, 0]
 
 
-def test_a_stored_copy_benchmark_is_held_to_the_cards_tolerance(gate):
-    sides = (report(factor, seed, ["copy-host-to-device"]) for factor, seed in ((1, 0), (1.06, 0)))
-    assert gate(*(with_benchmark(side, bound="host") for side in sides)).status != 0
+@pytest.mark.parametrize(
+    ("id", "factor", "status"),
+    [
+        ("copy-device-to-device", 1.06, 11),
+        ("copy-host-to-device", 1.2, 0),
+        ("copy-host-to-device", 1.5, 10),
+    ],
+)
+def test_a_copy_has_the_tolerance_of_what_it_measures(gate, id, factor, status):
+    sides = (with_benchmark(report(f, 0, [id]), bound="host") for f in (1, factor))
+    assert gate(*sides).status == status

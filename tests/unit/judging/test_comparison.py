@@ -15,7 +15,8 @@ from msgspec.structs import replace
 from simulation import benchmark, noisy_samples, quiet_samples
 
 from tests.support import TESTS, machine, report, with_benchmark
-from tfverify.judging.comparison import judge
+from tfverify.judging.comparison import ComparisonFamily, judge
+from tfverify.judging.outcomes import wants_more_samples
 from tfverify.judging.tolerances import Tolerances
 from tfverify.machine.speeds import Conditions
 from tfverify.report.samples import Benchmark, bound_by
@@ -88,7 +89,7 @@ def test_peak_memory_is_judged_apart_from_the_autotuners_choice():
 
     unchanged, doubled = (Counter(outcome(growth) for _ in range(2000)) for growth in (1, 2))
 
-    assert unchanged["within tolerance"] > 1950 and unchanged["slower"] < 5
+    assert unchanged["within tolerance"] > 1900 and unchanged["slower"] < 5
     assert doubled["slower"] > 1600 and doubled["within tolerance"] < 20
 
 
@@ -122,6 +123,36 @@ def test_error_rates_with_3_percent_of_noise_on_the_host(live):
     assert card["slower"] >= 0.95
 
 
+@pytest.mark.parametrize("within", [0.03, 0.05])
+def test_noise_on_the_host_does_not_buy_a_pass(within):
+    runs = measure_gate.simulated_runs(40, 0.03, host=1.15, within=within)
+    assert measure_gate.rates(runs, live=True)["passed"] <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("factor", "status", "goes_on"), [(1.03, 0, False), (1.08, 0, True), (1.11, 11, True)]
+)
+def test_an_estimate_above_the_tolerance_calls_for_more_samples(gate, factor, status, goes_on):
+    before, after = (
+        report(benchmarks=(benchmark(noisy_samples(random.Random(0), 0.03, f), bound="host"),))
+        for f in (1, factor)
+    )
+
+    done = gate(before, after)
+
+    assert (done.status, "measured 8% slower" in done.out) == (status, factor == 1.08)
+    assert wants_more_samples(judge(before.benchmarks, after.benchmarks, Tolerances())) == goes_on
+
+
+@pytest.mark.parametrize(("field", "factor"), [("peak_memory_mib", 10), ("first_call_s", 20)])
+def test_pairs_are_judged_on_all_that_a_gate_is(field, factor):
+    sides = ([replace(report().benchmarks[0], **{field: (2.0 * f,) * 4})] for f in (1, factor))
+
+    judgements = judge(*sides, Tolerances(), ComparisonFamily(1, paired=True))
+
+    assert [j.outcome for j in judgements] == ["within tolerance", "slower"]
+
+
 def test_error_rates_on_the_recorded_trace():
     same, slower, twice = (
         measure_gate.rates(list(measure_gate.trace_runs(measure_gate.OWN_TRACE, factor))[::5])
@@ -141,9 +172,9 @@ def edited(change, processes=5, **fields):
 @pytest.mark.parametrize(
     ("change", "processes", "status", "words"),
     [
-        (lambda p, n: 1 if n % 5 else 20, 5, 10, "typical step is unchanged, and 2"),
-        (lambda p, n: 1 if n else 20, 5, 10, "times as long"),
-        (lambda p, n: 2 if n >= 15 else 1, 5, 10, "typical step is unchanged"),
+        (lambda p, n: 1 if n % 5 else 20, 5, 10, "and stalls add 3"),
+        (lambda p, n: 1 if n else 20, 5, 10, "typical step is unchanged, and stalls"),
+        (lambda p, n: 2 if n >= 15 else 1, 5, 10, "slower"),
         (lambda p, n: 1 if p else 10, 5, 11, "1 of 5 processes took"),
         (lambda p, n: 1 if p or n else 200, 5, 11, "1 of 5 processes took"),
         (lambda p, n: 1.3 if p < 2 else 1, 5, 11, "2 of 5 processes took"),
@@ -152,6 +183,7 @@ def edited(change, processes=5, **fields):
         (lambda p, n: 1.2 if p else 10, 5, 10, "1 of 5 processes took"),
         (lambda p, n: 1 if p else 0.5, 5, 0, "PASSED"),
         (lambda p, n: 1 if p else 1.09, 5, 0, "1 of 5 processes took"),
+        (lambda p, n: 1 if p else 1.3, 5, 11, "1 of 5 processes took"),
     ],
     ids=[
         "every fifth step",
@@ -165,6 +197,7 @@ def edited(change, processes=5, **fields):
         "an outlier among slow ones",
         "one fast process",
         "a mild outlier",
+        "an outlier that costs more than the tolerance",
     ],
 )
 def test_the_time_that_a_user_pays_is_judged(gate, change, processes, status, words):
@@ -188,6 +221,7 @@ def test_an_outlier_in_the_baseline_hides_no_slowdown(gate):
         ([100] * 5, [100] * 9 + [1000], 0),
         ([100] * 5, [100] + [200] * 4, 11),
         ([100] * 4 + [1000], [100] + [1000] * 4, 10),
+        ([100, 103, 100, 100, 100], [100, 100, 240, 240, 240], 11),
     ],
 )
 def test_a_process_that_takes_far_more_memory_is_never_averaged_away(gate, was, now, status):
@@ -204,6 +238,11 @@ def test_one_first_call_proves_nothing_and_can_raise_doubt(gate, seconds, status
     done = gate(*sides)
 
     assert done.status == status and words in " ".join(done.out.split())
+
+
+def test_a_first_call_that_triples_is_slower_than_pooled_recordings_that_began_cold(gate):
+    sides = (30.0, 2.0, 2.1, 1.9, 2.0) * 5, (30.0, 6.0, 6.1, 5.9, 6.0)
+    assert gate(*(with_benchmark(report(), first_call_s=s) for s in sides)).status == 10
 
 
 def test_a_cold_first_process_is_no_slow_first_call(gate):

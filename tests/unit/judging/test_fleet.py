@@ -54,6 +54,15 @@ def test_an_outlier_fails_only_a_gate(command):
     assert [command("compare", "all", *gate).status for gate in ([], ["--gate"])] == [0, 10]
 
 
+@pytest.mark.parametrize("factors", [[1] * 4 + [2] * 4, [1] * 3 + [2] * 5, [1, 1.15, 1.5]])
+@pytest.mark.parametrize("bound", ["device", "host"])
+def test_slow_hosts_do_not_widen_the_spread_that_excuses_them(command, factors, bound):
+    for n, factor in enumerate(factors):
+        saved(f"all/n{n}.json", with_benchmark(report(factor, n, host=f"n{n}"), bound=bound))
+
+    assert command("compare", "--gate", "all").status == 10
+
+
 def test_an_unreadable_report_is_named_and_the_rest_are_compared(command):
     write("all", [1, 1, 1, 1.3])
     Path("all/cut.json").write_text('{"format": 1, ')
