@@ -177,6 +177,18 @@ def test_a_rerun_reuses_only_a_pass_of_the_same_request(hosts, scripted_python):
 
 
 @needs_sshd
+def test_a_rerun_does_not_erase_a_wrong_result(hosts, scripted_python, command):
+    hosts("node1", checked=scripted_python, SCRIPT_FAULTS="ops.fft=wrong")
+    assert causes(fleet("node1", "-k", "cufft")) == {"node1": "wrong-result"}
+
+    again = fleet("node1", "-k", "cublas", "--rerun")
+
+    assert again.status == command("compare", "out").status == 1 and "wrong-result" in again.out
+    next(Path("out/earlier").glob("*/node1.json")).unlink()
+    assert command("compare", "out").status == 0
+
+
+@needs_sshd
 def test_a_login_script_may_print(hosts, scripted_python):
     hosts("chatty", checked=scripted_python)
     Path("own").write_text(f'#!/bin/sh\nprintf "Welcome!\\n{{no end"\nexec {sys.executable} "$@"\n')

@@ -1,6 +1,8 @@
 import json
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -155,8 +157,12 @@ def follow(done):
     return support.tfverify(*shlex.split(line), "--report=report.json")
 
 
+def read_report():
+    return json.loads(Path("report.json").read_text())
+
+
 def make_one_process_slow():
-    written = json.loads(Path("report.json").read_text())
+    written = read_report()
     samples = written["benchmarks"][0]["samples"]
     samples[0] = [10 * sample for sample in samples[0]]
     Path("report.json").write_text(json.dumps(written))
@@ -198,11 +204,31 @@ def test_only_an_undecided_run_of_the_same_software_is_continued(run, script, mo
     run(*gate).assert_refused("no run whose speed is still undecided")
     assert run().status == 0
     run("--continue=report.json").assert_refused("needs --baseline")
+    run(*gate).assert_refused("has the verdict passed already")
+    make_one_process_slow()
+    Path("other.json").write_text(json.dumps({**read_report(), "host": "another"}))
+    run(gate[0], "--continue=other.json").assert_refused("the machine has changed")
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
     run(*gate).assert_refused("$OMP_NUM_THREADS has changed")
     script(slow=2)
     assert run(gate[0]).status == 10
     run(*gate).assert_refused("no run whose speed is still undecided")
+
+
+def test_an_interrupted_continuation_loses_no_samples(run, run_options, script):
+    chosen = "-k", "mnist-train-step"
+    assert run("--record-baseline", *chosen).status == run(*chosen).status == 0
+    make_one_process_slow()
+    before = read_report()
+    script(faults="timing.start=hang", log=True)
+    words = "run", "--baseline=reports/baselines", "--continue=report.json", "--report=report.json"
+
+    with subprocess.Popen([sys.executable, "-m", "tfverify", *words, *run_options]) as process:
+        support.wait_until(lambda: "timing.start" in [call["name"] for call in support.calls()])
+        process.terminate()
+
+    assert process.returncode == 1 and read_report() == before
+    assert ids(json.loads(Path("report-interrupted.json").read_text())) == ["interrupted"]
 
 
 def test_a_recording_says_what_becomes_of_the_earlier_ones(run, script):

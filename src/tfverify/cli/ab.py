@@ -138,7 +138,7 @@ def main(options: argparse.Namespace) -> int:
         gated=True,
         reason=changed,
         judgements=tuple(judgements),
-        changes=changes(a.machine, b.machine),
+        changes=changes(a, b),
         not_compared=not_compared(a.benchmarks, b.benchmarks),
     )
     names = [f"{letter} (TensorFlow {side.host})" for letter, side in (("A", a), ("B", b))]

@@ -109,7 +109,7 @@ def _pair(options: argparse.Namespace, first: Path, second: Path) -> Page:
     earlier = renumbered(a, b).benchmarks
     if options.redact:  # last, since it hides which card is which
         a, b = redact(a, "host-a"), redact(b, "host-b")
-        comparison = replace(comparison, baseline="A", changes=changes(a.machine, b.machine))
+        comparison = replace(comparison, baseline="A", changes=changes(a, b))
     if labels:
         comparison = replace(comparison, baseline=labels[0])
     sides = "baseline" if first.is_dir() else baseline.name, str(second)

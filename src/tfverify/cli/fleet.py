@@ -15,7 +15,7 @@ from tfverify.cli import output
 from tfverify.cli.status_line import progress
 from tfverify.errors import UsageError
 from tfverify.files import check_writable, new_name, read_bytes, read_text
-from tfverify.fleet.collect import collect_reports, has_passed
+from tfverify.fleet.collect import collect_reports, earlier_reports, has_passed
 from tfverify.fleet.hosts import alias_of, read_hosts, report_name
 from tfverify.fleet.reports import read_nodes
 from tfverify.fleet.ssh import RemoteRequest
@@ -121,7 +121,8 @@ def main(options: argparse.Namespace) -> int:
     )
     waiting = {host: file for host, file in files.items() if not has_passed(file, request, profile)}
     collect_reports(waiting, request, options.jobs, progress)
-    result = judge_fleet(read_nodes(files.values(), folder), tolerances, gated=options.gate)
+    nodes = read_nodes([*files.values(), *earlier_reports(files.values())], folder)
+    result = judge_fleet(nodes, tolerances, gated=options.gate)
     page = fleet_views.fleet(result, gated=options.gate, just_run=True)
     page.headline += f" Reports: {local_redactor()(str(folder)) if options.redact else folder}"
     return output.show(page, options)

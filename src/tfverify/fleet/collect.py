@@ -1,5 +1,7 @@
 """Which hosts are still to run, and a report from each."""
 
+import glob
+from collections import Counter
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
@@ -7,6 +9,7 @@ from pathlib import Path
 from tfverify.child.process import Children
 from tfverify.diagnosis.profile import Profile
 from tfverify.diagnosis.rules.fleet import HOST_NOT_RUN
+from tfverify.diagnosis.rules.run import WRONG_RESULT
 from tfverify.files import new_name, read_bytes, write_atomically
 from tfverify.fleet.hosts import alias_of
 from tfverify.fleet.reports import read_nodes
@@ -16,6 +19,8 @@ from tfverify.render.figures import counted
 from tfverify.report.format import Report, new_report
 from tfverify.report.redaction import redact
 from tfverify.report.storage import LIMIT_MIB, write_report
+
+_EARLIER = "earlier"
 
 
 def _as_kept(report: Report, request: RemoteRequest) -> Report:
@@ -30,13 +35,33 @@ def has_passed(file: Path, request: RemoteRequest, profile: Profile | None) -> b
     return report is not None and (report.verdict, report.request, report.profile) == wanted
 
 
+def _still_counts(file: Path) -> bool:
+    """A later pass erases neither a wrong result nor timings."""
+    report = read_nodes([file])[0].report
+    if report is None:
+        return False
+    is_wrong = any(finding.id == WRONG_RESULT.id for finding in report.findings)
+    return is_wrong or (report.verdict != "failed" and bool(report.benchmarks))
+
+
+def earlier_reports(files: Iterable[Path]) -> list[Path]:
+    """Those of the same hosts that a rerun has set aside, and that still count."""
+    return [
+        copy
+        for file in files
+        for copy in file.parent.glob(f"{_EARLIER}/*/{glob.escape(file.name)}")
+    ]
+
+
 def _keep_copies(files: Iterable[Path], progress: ProgressCallback) -> None:
-    """In a hidden folder, which `compare` passes over unless it is given that very folder."""
-    if present := [file for file in files if file.exists()]:
-        folder = present[0].parent / ".replaced" / new_name("{when}").name
-        for file in present:
-            write_atomically(folder / file.name, read_bytes(file, LIMIT_MIB))
-        progress(f"kept {counted(len(present), 'earlier report')} in {folder}", keep=True)
+    """The rest go to a hidden folder, which `compare` passes over unless it is given that one."""
+    when, kept = new_name("{when}").name, Counter[Path]()
+    for file in filter(Path.exists, files):
+        folder = file.parent / (_EARLIER if _still_counts(file) else ".replaced") / when
+        write_atomically(folder / file.name, read_bytes(file, LIMIT_MIB))
+        kept[folder] += 1
+    for folder, count in kept.items():
+        progress(f"kept {counted(count, 'earlier report')} in {folder}", keep=True)
 
 
 def collect_reports(

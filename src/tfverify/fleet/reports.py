@@ -8,10 +8,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tfverify.errors import UsageError
+from tfverify.judging.differences import training_packages
 from tfverify.judging.fleet import Node
 from tfverify.machine.facts import Machine
 from tfverify.report.format import Report
-from tfverify.report.redaction import REDACTED, redact_for_a_fleet
+from tfverify.report.redaction import REDACTED, card_alias, redact_for_a_fleet
 from tfverify.run.stored import read_run
 
 
@@ -30,15 +31,14 @@ def _without_bulk(report: Report) -> Report:
     """Most of a report is lists of files and packages, which no fleet's page shows."""
     if (machine := report.machine) is None:
         return report
-    numpy = machine.environment.package("numpy")
-    environment = replace(machine.environment, packages=(numpy,) if numpy else ())
+    environment = replace(machine.environment, packages=training_packages(machine))
     return replace(report, machine=replace(machine, environment=environment))
 
 
 def _cards(report: Report) -> frozenset[str]:
     machine = report.machine or Machine()
     uuids = [*(card.uuid for card in machine.cards), *(gpu.uuid for gpu in machine.gpus)]
-    return frozenset(uuid for uuid in uuids if uuid and REDACTED not in uuid)
+    return frozenset(card_alias(uuid) for uuid in uuids if uuid)
 
 
 def read_nodes(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from tfverify.judging.hardware import hardware_for
+from tfverify.judging.hardware import hardware_for, is_same_machine
 from tfverify.judging.pooling import Pool, pooled
 from tfverify.layers import CUSTOM
 from tfverify.report.format import FOREIGN, Report
@@ -56,13 +56,17 @@ def _has_the_scope_of(baseline: Report, run: Report) -> bool:
 def pool_for(
     baselines: list[Baseline], run: Report, match: str = "hardware"
 ) -> tuple[str, Pool] | None:
-    """The name of the newest of those that suit the run best, and its pool."""
+    """The name of the newest recording of those that suit the run best, and its pool.
+
+    Only a recording moves the reference. Where there is none, the oldest run stays the baseline.
+    """
     key, scope = hardware_for(run, match), (run.level, run.gpus_left_out)
     runs = [b for b in baselines if key and hardware_for(b.report, match) == key]
     preferences: list[Callable[[Report], bool]] = [
         lambda report: not is_copy(report, run),
         lambda report: _has_the_scope_of(report, run),
         lambda report: report.policy.recording,
+        lambda report: is_same_machine(report, run),
         lambda report: not report.left_out,
         lambda report: hardware_for(report, "hardware") == hardware_for(run, "hardware"),
         lambda report: (report.level, report.gpus_left_out) == scope,
@@ -72,6 +76,9 @@ def pool_for(
     if not runs:
         return None
     newest, *earlier = sorted(runs, key=lambda b: (b.report.moment, b.name), reverse=True)
+    if not newest.report.policy.recording:
+        oldest = earlier[-1] if earlier else newest
+        return oldest.name, pooled(oldest.report, ())
     return newest.name, pooled(newest.report, (baseline.report for baseline in earlier))
 
 

@@ -6,6 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from tfverify.diagnosis.rules.run import WRONG_RESULT
+from tfverify.judging.differences import has_same_software
+from tfverify.judging.pooling import is_same_set_up, joined
 from tfverify.judging.verdict import worst
 from tfverify.layers import SPEED
 from tfverify.report.format import LEVELS, Comparison, Report, Verdict, hardware_key
@@ -82,6 +85,13 @@ def _checks_as_much(later: Report, earlier: Report) -> bool:
     )
 
 
+def _stands(earlier: Report, later: Report) -> bool:
+    """A wrong result or a proven slowdown may come and go, so a pass does not disprove it."""
+    is_wrong = any(finding.id == WRONG_RESULT.id for finding in earlier.findings)
+    is_slower = earlier.verdict == "slower" and not later.policy.recording
+    return (is_wrong or is_slower) and has_same_software(earlier, later)
+
+
 def _replaces(later: Node, earlier: Node) -> bool:
     """A report that did not pass gives way only to proof about the very same machine."""
     if not may_be_same_machine(later, earlier) or earlier.report is None:
@@ -90,7 +100,9 @@ def _replaces(later: Node, earlier: Node) -> bool:
         return True
     # A machine whose GPU has vanished looks like any of its clones.
     is_identified = bool(later.cards & earlier.cards) or earlier.report.device == "cpu"
-    return bool(is_identified and later.report and _checks_as_much(later.report, earlier.report))
+    if not (is_identified and later.report and _checks_as_much(later.report, earlier.report)):
+        return False
+    return not _stands(earlier.report, later.report)
 
 
 def latest(nodes: Iterable[Node]) -> tuple[list[Node], list[Node]]:
@@ -118,6 +130,25 @@ def latest(nodes: Iterable[Node]) -> tuple[list[Node], list[Node]]:
         for node in alike
     ]
     return newest, superseded
+
+
+def with_earlier_samples(nodes: Sequence[Node], superseded: Sequence[Node]) -> list[Node]:
+    """Gives each machine the samples of all its runs, so that a fast one erases no slow one."""
+    by_host = defaultdict(list)
+    for node in superseded:
+        if node.report and node.report.verdict != "failed":
+            by_host[node.host].append(node.report)
+
+    def with_samples(node: Node) -> Node:
+        report = node.report
+        if report is None or report.policy.recording or not by_host[node.host]:
+            return node
+        # A copy of a file is not a second run.
+        runs = {each.moment: each for each in by_host[node.host] if each.moment != report.moment}
+        earlier = [each for each in runs.values() if is_same_set_up(report, each)]
+        return replace(node, report=functools.reduce(joined, earlier, report))
+
+    return list(map(with_samples, nodes))
 
 
 def are_one_machine(nodes: Sequence[Node]) -> bool:

@@ -3,7 +3,8 @@
 from msgspec.structs import replace
 
 from tfverify.machine.known_names import model_name
-from tfverify.report.format import Report, hardware, hardware_key
+from tfverify.report.format import Check, Report, hardware, hardware_key
+from tfverify.report.redaction import card_alias, host_digest
 
 
 def hardware_for(report: Report, match: str) -> str:
@@ -29,10 +30,21 @@ def has_another_cpu(before: Report, after: Report) -> bool:
     return len({(model_name(host.cpu_model), host.cpu_count) for host in hosts}) > 1
 
 
+def _cards(report: Report) -> dict[str, int]:
+    gpus = report.machine.gpus if report.machine else ()
+    return {gpu.uuid and card_alias(gpu.uuid): gpu.index for gpu in gpus}
+
+
+def is_same_machine(one: Report, other: Report) -> bool:
+    """By its cards, since a container's host name changes. Without cards, by the host's name."""
+    cards = [_cards(report).keys() - {""} for report in (one, other) if report.device == "gpu"]
+    if len(cards) == 2 and all(cards):
+        return cards[0] == cards[1]
+    return "" != host_digest(one) == host_digest(other)
+
+
 def _new_numbers(before: Report, after: Report) -> dict[int | None, int | None]:
-    was, now = (
-        {g.uuid: g.index for g in r.machine.gpus} if r.machine else {} for r in (before, after)
-    )
+    was, now = _cards(before), _cards(after)
     one, other = ({benchmark.gpu for benchmark in report.benchmarks} for report in (before, after))
     if len(one) == len(other) == 1 and other_hardware(before, after, "gpu"):
         return {one.pop(): other.pop()}
@@ -40,6 +52,10 @@ def _new_numbers(before: Report, after: Report) -> dict[int | None, int | None]:
         return {}
     # The same cards, which a new driver may list in another order.
     return {index: now[card] for card, index in was.items()}
+
+
+def _on_gpu(check: Check, gpu: int | None) -> Check:
+    return replace(check, gpu=gpu, id=check.id.replace(f"[gpu{check.gpu}", f"[gpu{gpu}"))
 
 
 def renumbered(before: Report, after: Report) -> Report:
@@ -53,4 +69,5 @@ def renumbered(before: Report, after: Report) -> Report:
         before,
         benchmarks=tuple(replace(b, gpu=numbers.get(b.gpu, b.gpu)) for b in before.benchmarks),
         limits=tuple(replace(s, gpu=numbers.get(s.gpu, s.gpu)) for s in before.limits),
+        checks=tuple(_on_gpu(c, numbers[c.gpu]) if c.gpu in numbers else c for c in before.checks),
     )

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tfverify.judging.card_speeds import judge_cards
-from tfverify.judging.differences import software
-from tfverify.judging.hardware import other_hardware, renumbered
+from tfverify.judging.differences import has_same_software
+from tfverify.judging.hardware import is_same_machine, other_hardware, renumbered
 from tfverify.judging.memory import judge_memory
 from tfverify.judging.tolerances import Tolerances
 from tfverify.report.format import MEMORY, Report
@@ -64,9 +64,10 @@ def _agree(one: Report, other: Report) -> bool:
 
 
 def is_same_set_up(one: Report, other: Report) -> bool:
+    """Only the samples of one machine, with the same software, may be taken together."""
     at_once = {one.timed_at_once, other.timed_at_once} - {None}
-    same_software = software(one.machine) == software(other.machine)
-    return same_software and len(at_once) < 2 and not other_hardware(one, other)
+    is_same_hardware = is_same_machine(one, other) and not other_hardware(one, other)
+    return is_same_hardware and len(at_once) < 2 and has_same_software(one, other)
 
 
 class Pool(NamedTuple):

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 
 from tfverify.judging import baselines
 from tfverify.judging.baselines import Baseline
@@ -14,9 +13,8 @@ from tfverify.judging.fleet import (
     Node,
     Standing,
     latest,
-    may_be_same_machine,
+    with_earlier_samples,
 )
-from tfverify.judging.pooling import pooled
 from tfverify.judging.speed import compare
 from tfverify.judging.tolerances import Tolerances
 from tfverify.judging.verdict import gated_by
@@ -61,30 +59,12 @@ def _paired(before: Sequence[Node], after: Sequence[Node]) -> list[tuple[Node | 
     return sorted([*pairs, *((None, new) for new in now.values())], key=lambda pair: pair[1].host)
 
 
-def _with_earlier_samples(nodes: Sequence[Node], superseded: Sequence[Node]) -> list[Node]:
-    """A host that was run again to settle its verdict has the samples of all its runs."""
-    by_host = defaultdict(list)
-    for node in superseded:
-        if node.report and node.report.verdict == "passed":
-            by_host[node.host].append((node, node.report))
-
-    def with_samples(node: Node) -> Node:
-        earlier = [report for old, report in by_host[node.host] if may_be_same_machine(node, old)]
-        return (
-            replace(node, report=pooled(node.report, earlier).report)
-            if node.report and earlier
-            else node
-        )
-
-    return list(map(with_samples, nodes))
-
-
 def judge_roll_out(
     before: Sequence[Node], after: Sequence[Node], tolerances: Tolerances, match: str = "hardware"
 ) -> FleetResult:
     """All hosts share one risk of a false alarm."""
     (was, older), (now, old_too) = latest(before), latest(after)
-    was, now = _with_earlier_samples(was, older), _with_earlier_samples(now, old_too)
+    was, now = with_earlier_samples(was, older), with_earlier_samples(now, old_too)
     now = with_card_counts_judged(now)
     n_comparisons = sum(len(node.report.benchmarks) for node in now if node.report)
     earlier_noise, later_noise = _pooled_noise(was), _pooled_noise(now)

@@ -49,8 +49,10 @@ def _why_not_comparable(before: Report, run: Report, match: str) -> tuple[str, s
     if is_copy(before, run):
         return "the two are copies of the same run", "the same run"
     was, now = before.timed_at_once, run.timed_at_once
-    if was and now and was != now:
-        return f"the baseline timed {was} GPUs at once, and the run {now}; use one -n", "another -n"
+    # Free memory moves the number a little, which hardly changes each card's share of the CPU.
+    if was and now and max(was, now) >= 2 * min(was, now):
+        why = f"the baseline timed {was} GPUs at once, and the run {now}; run again with -n {was}"
+        return why, "another -n"
     return "", ""
 
 
@@ -133,7 +135,7 @@ def compare(
         gated=gated,
         reason=reason,
         judgements=tuple(judgements),
-        changes=changes(before.machine, run.machine),
+        changes=changes(before, run),
         baseline_is_newer=is_older,
         not_compared=not_compared(before.benchmarks, run.benchmarks),
     )

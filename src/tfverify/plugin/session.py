@@ -140,7 +140,7 @@ class Session:
         junit = {"junitxml": settings.junit} if settings.junit else {}
         outputs = Outputs({**settings.outputs.files, **junit}, settings.outputs.printed)
         report = redact(whole) if settings.redact else whole
-        supervisor.leave_report(self._config, report, settings.report, outputs)
+        supervisor.leave_report(self._config, report, settings.path_for(report), outputs)
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if self._has_custom and not selection.is_in_the_suite(collector.path):
@@ -176,7 +176,7 @@ class Session:
             self._display(f"checking TensorFlow in {self._run.settings.python}", keep=True)
             self._display.announce(Schedule(self._run, self._chosen))
             self._run.inspection.complete()
-            if why := continuation.why_not(self._run.settings.continued, self._run.gate.draft()):
+            if why := self._run.gate.why_not_continued():
                 raise pytest.UsageError(why)
         return (yield)
 
@@ -269,9 +269,9 @@ class Session:
         """Write the report, and the baseline if asked. Gives what could not be written."""
         settings, errors = self._run.settings, []
         try:
-            write_report(report, settings.report)
+            write_report(report, settings.path_for(report))
             settings.outputs.write(page)
-            page.notes.append(f"Report: {settings.report}")
+            page.notes.append(f"Report: {settings.path_for(report)}")
         except UsageError as error:
             errors.append(f"error: {error}")
         try:

@@ -64,7 +64,7 @@ def _in_order(reports: Sequence[Report], labels: Sequence[str]) -> list[_Run]:
     given = zip(reports, labels or [""] * len(reports), strict=True)
     runs: list[_Run] = []
     for report, label in sorted(given, key=lambda pair: pair[0].moment):
-        changed = changes(runs[-1].report.machine, report.machine) if runs else ()
+        changed = changes(runs[-1].report, report) if runs else ()
         runs.append(_Run(len(runs) + 1, report, label, changed))
     return runs
 

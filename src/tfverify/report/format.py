@@ -156,6 +156,8 @@ class Report(Record, frozen=True):
     timed_at_once: int | None = None
     # On a GPU run, Inception on the CPU. It is never judged.
     cpu_images_per_s: float | None = None
+    # In a redacted report of a CPU run, a digest by which the host knows it for its own.
+    host_digest: str = ""
 
     @property
     def moment(self) -> float:

@@ -2,6 +2,7 @@
 
 import contextlib
 import getpass
+import hashlib
 import os
 import platform
 import re
@@ -52,6 +53,20 @@ _HOST = re.compile(
     r"|@([\w.-]+): Permission denied|T\d{6}-([\w.-]+?)(?:-[\da-f]{6})?\.json"
 )
 _LOGIN = re.compile(r"([\w.-]+)@[\w.:-]+: Permission denied")
+
+
+def _digest(name: str) -> str:
+    return hashlib.sha256(name.lower().encode(errors="replace")).hexdigest()[:12]
+
+
+def card_alias(uuid: str) -> str:
+    """The same in every report, so that a card can be recognised although it is not named."""
+    return uuid if REDACTED in uuid else f"GPU-{REDACTED}-{_digest(uuid)}"
+
+
+def host_digest(report: Report) -> str:
+    """Empty if the report does not tell which host it is of."""
+    return report.host_digest or ("" if report.host == REDACTED else _digest(report.host))
 
 
 def _changed_id(id: str, change: Callable[[str], str]) -> str:
@@ -114,14 +129,10 @@ def _redactor(address: str, texts: list[str], alias: str) -> Callable[[str], str
     hosts += [name.partition(".")[0] for name in hosts]
     names = {name.lower(): "user" for name in users} | {name.lower(): alias for name in hosts}
     own = sorted((name for name in names if not _COMMON_WORD.fullmatch(name)), key=len)[::-1]
-    cards: dict[str, str] = {}
-
-    def card(found: re.Match[str]) -> str:
-        # Numbered, so that libcuda's and NVML's views of a card still match.
-        return cards.setdefault(found[0].lower(), f"GPU-{REDACTED}-{len(cards)}")
 
     def clean(text: str) -> str:
-        text = _HOME.sub("~", re.sub(rf"(?<![\w/]){home}(?![\w.-])", "~", _UUID.sub(card, text)))
+        text = _UUID.sub(lambda found: card_alias(found[0]), text)
+        text = _HOME.sub("~", re.sub(rf"(?<![\w/]){home}(?![\w.-])", "~", text))
         if not (present := [re.escape(name) for name in own if name in text.lower()]):
             return text
         any_name = rf"(?i)(?<![^\W_])(?:{'|'.join(present)})(?![^\W_])"
@@ -132,7 +143,9 @@ def _redactor(address: str, texts: list[str], alias: str) -> Callable[[str], str
 
 def redact(report: Report, alias: str = REDACTED) -> Report:
     cleaned: Report = _changed(report, redactor(report, alias))
-    return replace(cleaned, host=alias)
+    return replace(
+        cleaned, host=alias, host_digest="" if report.device == "gpu" else host_digest(report)
+    )
 
 
 def redact_for_a_fleet(report: Report, alias: str) -> Report:

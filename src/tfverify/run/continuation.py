@@ -4,10 +4,7 @@ import argparse
 from pathlib import Path
 
 from tfverify.errors import UsageError
-from tfverify.judging.differences import changes
-from tfverify.judging.hardware import other_hardware
 from tfverify.report.format import Report
-from tfverify.report.redaction import REDACTED, redact
 from tfverify.run.settings_file import KEYS, read_value
 from tfverify.run.stored import read_run
 
@@ -37,18 +34,3 @@ def take_options(options: argparse.Namespace) -> Report | None:
         raise UsageError("--continue is for a gate: it needs --baseline, and no --record-baseline")
     options.record_baseline = False
     return earlier
-
-
-def why_not(earlier: Report | None, now: Report) -> str:
-    """Samples from another machine, or from before a change, would blur what is being judged."""
-    if earlier is None:
-        return ""
-    now = redact(now) if earlier.host == REDACTED else now
-    was, present = (
-        {g.uuid for g in r.machine.gpus} if r.machine else set() for r in (earlier, now)
-    )
-    changed = [change.what for change in changes(earlier.machine, now.machine)]
-    changed += ["the machine"] * bool(other_hardware(earlier, now) or was != present)
-    return (
-        f"--continue: {changed[0]} has changed since that run; gate without it" if changed else ""
-    )

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from tfverify.judging import baselines
 from tfverify.judging.baselines import Baseline
 from tfverify.judging.comparison import too_noisy_for_a_baseline
-from tfverify.judging.hardware import renumbered
+from tfverify.judging.differences import changes
+from tfverify.judging.hardware import is_same_machine, renumbered
 from tfverify.judging.known_bugs import passed_in
 from tfverify.judging.outcomes import wants_more_samples
 from tfverify.judging.pooling import joined
@@ -97,15 +98,31 @@ class Gate:
             return run
         run = replace(run, benchmarks=tuple(benchmarks), timed_at_once=self.timed_at_once)
         run = joined(run, settings.continued) if settings.continued else run
-        return replace(run, comparison=self._compare(run))
+        return replace(run, comparison=self.compare(run))
 
-    def _compare(self, run: Report) -> Comparison | None:
+    def compare(self, run: Report) -> Comparison | None:
         settings, policy = self._settings, self._settings.policy
         # The comparison refuses a baseline for other hardware, naming both.
         baseline = self._baseline or (settings.baselines[-1] if policy.gated else None)
         if baseline is None:
             return None
         return compare(baseline, run, settings.tolerances, gated=policy.gated, match=policy.match)
+
+    def why_not_continued(self) -> str:
+        """Samples from another machine, or from before a change, would blur what is judged."""
+        if (earlier := self._settings.continued) is None:
+            return ""
+        now = self.draft()
+        changed = [change.what for change in changes(earlier, now)]
+        if changed or not is_same_machine(earlier, now):
+            what = changed[0] if changed else "the machine"
+            return f"--continue: {what} has changed since that run; gate without it"
+        # `compare --gate` may have found a run undecided that was no gate itself.
+        comparison = self.compare(earlier)
+        verdict = comparison.verdict if comparison else "inconclusive"
+        if verdict == "inconclusive" or (verdict, earlier.verdict) == ("passed", "inconclusive"):
+            return ""
+        return f"--continue: against this baseline, that run has the verdict {verdict} already"
 
     def needs_more_samples(self, benchmarks: Sequence[Benchmark]) -> bool:
         if not self.enforces("slower"):

@@ -13,6 +13,7 @@ from typing import Any
 from tfverify.benchmarks.sampling import BUDGET_S
 from tfverify.benchmarks.specs import Spec, read_specs
 from tfverify.diagnosis.profile import SHARE_FLOORS, Profile, unknown_name
+from tfverify.diagnosis.rules.run import INTERRUPTED
 from tfverify.errors import UsageError
 from tfverify.files import check_outputs, check_writable, new_name
 from tfverify.inputs.cache import cache_folder
@@ -52,6 +53,8 @@ class Settings:
     baselines: list[Baseline]
     # The run whose samples this one adds to.
     continued: Report | None
+    # Whether `report` is that run's file.
+    replaces_continued: bool
     tolerances: Tolerances
     # None leaves each deadline to the machine.
     deadline_s: float | None
@@ -63,6 +66,13 @@ class Settings:
     soak_s: float | None
     libtensorflow: Path | None
     cache: Path
+
+    def path_for(self, report: Report) -> Path:
+        """An interrupted run never takes the place of the one that it continues."""
+        errors = {finding.id for finding in report.findings if finding.is_error}
+        if self.replaces_continued and errors == {INTERRUPTED.id}:
+            return self.report.with_name(f"{self.report.stem}-interrupted.json")
+        return self.report
 
     @property
     def expected_link_width(self) -> int | None:
@@ -112,6 +122,11 @@ def _in_force(options: argparse.Namespace) -> dict[str, Any]:
     }
 
 
+def _replaces_continued(options: argparse.Namespace) -> bool:
+    earlier, report = getattr(options, "continue"), options.report
+    return bool(earlier and report and report.exists() and report.samefile(earlier))
+
+
 def read_settings(options: argparse.Namespace) -> Settings:
     for name in ("record_baseline", "baseline", "workload"):
         if options.level == "install" and getattr(options, name):
@@ -144,6 +159,7 @@ def read_settings(options: argparse.Namespace) -> Settings:
         ),
         baselines=_baselines(options),
         continued=options.continued,
+        replaces_continued=_replaces_continued(options),
         tolerances=parse_tolerances(options.tolerance or [], [spec.id for spec in specs]),
         deadline_s=options.deadline,
         budget_s=BUDGET_S if options.time_budget is None else options.time_budget,

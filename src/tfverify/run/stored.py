@@ -9,6 +9,7 @@ from tfverify.errors import UsageError
 from tfverify.judging.baselines import Baseline, why_unfit
 from tfverify.judging.verdict import judged_again
 from tfverify.report.format import Report, hardware
+from tfverify.report.redaction import redact
 from tfverify.report.storage import read_report, report_files, write_report
 
 _HOW_TO_RECORD = "`tfverify run --record-baseline` records a baseline"
@@ -34,7 +35,10 @@ def read_baselines(path: Path, *, needed: bool = True) -> list[Baseline]:
 
 
 def record(report: Report, folder: Path) -> Path:
-    """Each baseline is a new file, so no run can destroy another's."""
+    """Each baseline is a new file, so no run can destroy another's.
+
+    It is redacted, since baselines are made to be committed.
+    """
     if why := why_unfit(report):
         raise UsageError(f"no baseline was recorded: {why}")
     subfolder = re.sub(r"[^a-z0-9]+", "-", hardware(report.device, report.machine).lower()).strip(
@@ -42,5 +46,5 @@ def record(report: Report, folder: Path) -> Path:
     )
     when = re.sub(r"[^\dT-]", "", report.created[:19])
     path = folder / (subfolder[:120] or "unknown") / f"{when}-{uuid.uuid4().hex[:8]}.json"
-    write_report(report, path)
+    write_report(redact(report), path)
     return path

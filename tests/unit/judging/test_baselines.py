@@ -8,12 +8,68 @@ from simulation import benchmark, quiet_samples
 from tests.machines import standard_run
 from tests.support import machine, report, saved, with_benchmark
 from tfverify.judging import baselines
-from tfverify.machine.facts import Host
+from tfverify.machine.facts import Environment, Host, Package
 from tfverify.report.format import Check, Comparison, Policy
 from tfverify.report.redaction import redact
 from tfverify.run import stored
 
 FOLDER = Path("reports/baselines")
+
+
+def recording(*arguments, **fields):
+    return report(*arguments, policy=Policy(recording=True), **fields)
+
+
+def node(name, **variables):
+    box = machine()
+    driver = replace(box.driver, gpus=(replace(box.gpus[0], uuid=f"GPU-{name * 8}"),))
+    return replace(box, driver=driver, host=replace(box.host, variables=variables))
+
+
+def with_keras(version):
+    return replace(machine(), environment=Environment(packages=(Package("keras", version),)))
+
+
+@pytest.mark.parametrize(("other", "now", "status"), [(1.25, 1.25, 10), (0.8, 1, 0)])
+def test_a_machines_own_recording_comes_first(command, other, now, status):
+    stored.record(recording(machine=node("a")), FOLDER)
+    stored.record(recording(other, 1, machine=node("b"), host="node2"), FOLDER)
+    run = saved("run.json", report(now, 2, machine=node("a")))
+
+    assert command("compare", "--gate", FOLDER, run).status == status
+
+
+def test_the_reference_does_not_move_unless_someone_records(command):
+    for step in range(9):
+        saved(f"runs/{step}.json", report(1.03**step, step))
+    assert command("compare", "--gate", "runs", saved("run.json", report(1.03**9))).status == 10
+
+
+@pytest.mark.parametrize("earlier", [node("b"), with_keras("3.9.0")], ids=["machine", "keras"])
+def test_recordings_are_pooled_only_from_one_machine_and_software(earlier):
+    stored.record(recording(machine=earlier), FOLDER)
+    stored.record(recording(seed=1), FOLDER)
+
+    found = baselines.for_hardware(stored.read_baselines(FOLDER), report())
+
+    assert len(found.report.benchmarks[0].samples) == 5
+
+
+def test_a_change_of_keras_is_named(gate):
+    done = gate(report(machine=with_keras("3.9.0")), report(seed=1, machine=with_keras("3.16.0")))
+    assert "Keras 3.9.0 -> 3.16.0" in done.out
+
+
+def test_a_baseline_names_nobody_and_shows_no_false_change(command):
+    fields = {"host": "kiwi", "machine": node("a", LD_LIBRARY_PATH="/home/alice/cuda")}
+
+    text = stored.record(recording(**fields), FOLDER).read_text()
+    run = saved("run.json", report(seed=1, **fields))
+
+    assert [name for name in ("kiwi", "alice", "aaaaaaaa") if name in text] == []
+    for options in ([], ["--redact"]):
+        done = command("compare", "--gate", FOLDER, run, "--json", *options)
+        assert (done.status, done.json["changes"]) == (0, [])
 
 
 def test_cards_are_matched_by_uuid_when_a_driver_renumbers_them(gate):
@@ -23,12 +79,15 @@ def test_cards_are_matched_by_uuid_when_a_driver_renumbers_them(gate):
         timed = tuple(benchmark(quiet_samples(rng, f), gpu=n) for n, f in enumerate(factors))
         return report(machine=replace(box, driver=replace(box.driver, gpus=gpus)), benchmarks=timed)
 
-    assert gate(two_cards((1, 2), "xy"), two_cards((2, 1), "yx")).status == 0
+    x, y = "GPU-aaaaaaaa", "GPU-bbbbbbbb"
+    before, after = two_cards((1, 2), (x, y)), two_cards((2, 1), (y, x))
+
+    assert gate(before, after).status == gate(redact(before), after).status == 0
 
 
 def test_a_baseline_pools_only_runs_of_the_same_software_and_hardware():
     for seed, box in enumerate([machine(driver="575.1"), machine(), machine(), machine("A100")]):
-        stored.record(report(seed=seed, machine=box, created=f"2026-01-0{seed + 1}"), FOLDER)
+        stored.record(recording(seed=seed, machine=box, created=f"2026-01-0{seed + 1}"), FOLDER)
     saved(FOLDER / "failed.json", report(seed=9, verdict="failed"))
 
     pooled = baselines.for_hardware(stored.read_baselines(FOLDER), report())
@@ -133,7 +192,7 @@ def test_a_slowdown_does_not_pass_when_the_sides_are_swapped(gate):
     ) and "swap the two" in swapped.out
 
 
-@pytest.mark.parametrize(("was", "now", "status"), [(8, 1, 11), (8, 8, 0), (None, 8, 0)])
+@pytest.mark.parametrize(("was", "now", "status"), [(8, 1, 11), (8, 7, 0), (8, 8, 0), (None, 8, 0)])
 def test_cards_that_shared_the_cpu_are_not_held_against_cards_that_did_not(gate, was, now, status):
     assert gate(report(timed_at_once=was), report(seed=1, timed_at_once=now)).status == status
 

@@ -241,3 +241,29 @@ def test_a_roll_out_knows_how_much_its_hosts_stall_by_chance(command, stall, sta
         saved(f"{folder}/n0.json", with_benchmark(report(host="n0"), samples=steps))
 
     assert command("compare", "--gate", "before", "after").status == status
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [{"verdict": "failed", "findings": (Finding("wrong-result"),)}, {"verdict": "slower"}],
+    ids=["wrong", "slower"],
+)
+def test_a_later_pass_erases_nothing_on_the_same_software(command, earlier):
+    write("all", [1, 1])
+    saved("all/first.json", report(**earlier))
+
+    saved("all/second.json", report(seed=1))
+    same = command("compare", "all")
+    saved("all/second.json", report(seed=1, machine=machine(driver="590.44")))
+
+    assert same.status and "not passed: first.json" in same.out
+    assert command("compare", "all").status == 0
+
+
+def test_a_fast_rerun_does_not_erase_a_slow_run(command):
+    write("before", [1] * 4)
+    write("after", [1.5, 1, 1, 1], seed=10)
+    write("after/more", [1], seed=20)
+
+    assert command("compare", "--gate", "before", "after").status != 0
+    assert command("compare", "--gate", "after").status != 0

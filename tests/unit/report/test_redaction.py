@@ -10,7 +10,7 @@ from tests.machines import standard_run
 from tests.support import TESTS, report, saved
 from tfverify.diagnosis.findings import Finding
 from tfverify.machine.facts import Environment, Machine
-from tfverify.report.redaction import PRIVATE_FIELDS, redact
+from tfverify.report.redaction import PRIVATE_FIELDS, card_alias, redact
 from tfverify.report.storage import read_report, schema
 
 UUID = "GPU-a0a0a0a0-a0a0-a0a0-a0a0-a0a0a0a0a0a0"
@@ -23,7 +23,7 @@ other_users over pci_id precision ptx ptxas_targets ptxas_version refused_nodes 
 soname sonames system tensorflow tfverify throttle_reasons topics trial unit version what
 wheel_ptxas_version wheel_targets
 breaking_variable debian fedora module packages
-failed_starts power_mode not_compared software unrepeatable
+failed_starts host_digest power_mode not_compared software unrepeatable
 """
 
 
@@ -43,7 +43,7 @@ def test_each_text_field_of_the_format_is_private_or_a_fact():
         (
             "gpu7a.example.org",
             f"{UUID} of alice in /home/alice/env on GPU7A",
-            "GPU-redacted-0 of user in ~/env on redacted",
+            f"{card_alias(UUID)} of user in ~/env on redacted",
         ),
         ("pc", r"C:\Users\José García\tf and D:\garcía", r"~\tf and D:\user"),
         ("pc", r"c:\users\O'Brien\tf", r"~\tf"),
