@@ -21,7 +21,7 @@ from tfverify.judging.fleet import Node
 from tfverify.judging.outliers import judge_fleet
 from tfverify.judging.rollouts import judge_roll_out
 from tfverify.judging.tolerances import Tolerances
-from tfverify.report.format import new_report
+from tfverify.report.format import Check, new_report
 from tfverify.report.storage import read_report, write_report
 
 SAMPLE = Path(__file__).resolve().parent.parent / "tests/data/format-1/baseline.json"
@@ -33,7 +33,8 @@ def simulated(rng: random.Random, own: list[float], slow: Collection[int]) -> li
     for number, factor in enumerate(own):
         factor *= 1.15 if number in slow else 1
         benchmarks = tuple(benchmark(quiet_samples(rng, factor), id) for id in "abc")
-        report = new_report(True, verdict="passed", host=str(number), benchmarks=benchmarks)
+        fields = {"host": str(number), "checks": (Check("a", "passed"),), "benchmarks": benchmarks}
+        report = new_report(True, verdict="passed", **fields)
         nodes.append(Node(report.host, report))
     return nodes
 

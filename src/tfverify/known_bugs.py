@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 _ISSUES = "https://github.com/tensorflow/tensorflow/issues"
@@ -12,7 +13,7 @@ class KnownBug(NamedTuple):
     source: str
     # What to do until it is fixed.
     remedy: str
-    # A regular expression. A failure whose message does not match it is not this bug.
+    # A regular expression. Only a failure whose message matches it is this bug.
     symptom: str = ""
     package: str = "tensorflow"
     since: tuple[int, ...] = ()
@@ -22,6 +23,9 @@ class KnownBug(NamedTuple):
     # It crashes the process, or has the driver log an Xid. No check may provoke that.
     faults: bool = False
 
+    def explains(self, message: str) -> bool:
+        return bool(self.symptom and re.search(self.symptom, message))
+
     def is_in(self, release: tuple[int, ...]) -> bool:
         return self.since <= release and not (self.fixed_in and release >= self.fixed_in)
 
@@ -30,7 +34,7 @@ STALE_SEGMENT_GRADIENT = KnownBug(
     "the gradient of a sparse segment sum or mean with no indices is stale memory",
     f"{_ISSUES}/72785",
     "Never give a sparse segment sum an empty batch.",
-    symptom="values are off",
+    symptom="gradient.*values are off",
 )
 LARGE_SOFTMAX = KnownBug(
     "softmax fails on more than 2^31 values",
@@ -62,6 +66,7 @@ MIRRORED_LOSS = KnownBug(
     "under MirroredStrategy, `fit` reports a wrong loss, which overflows in a long epoch",
     "https://github.com/keras-team/keras/issues/21467",
     "Upgrade Keras to 3.10 or later.",
+    symptom="the loss",
     package="keras",
     since=(3,),
     fixed_in=(3, 10),

@@ -5,7 +5,7 @@ from tfverify.closeness import DEFAULTS
 from tfverify.diagnosis.topics import Topic
 from tfverify.fixtures.checks import Notes, Rng
 from tfverify.fixtures.reference import assert_close, normal
-from tfverify.fixtures.training import Comparing, assert_trained_alike
+from tfverify.fixtures.training import Comparing, assert_same_losses, assert_same_updates
 from tfverify.known_bugs import MIRRORED_LOSS
 from tfverify.run.devices import DevicePool
 from tfverify.worker.api import across, keras_training
@@ -61,10 +61,13 @@ def test_keras_fits_mirrored(
     name, shares = recipe.replace("-", "_"), len(joint_worker.target.together)
     reference = pool.references.begin(keras_training.train, name, shares=shares)
 
-    with comparing.through_keras(), comparing.despite(MIRRORED_LOSS):
+    with comparing.through_keras():
         got = joint_worker.run(keras_training.train, name, shares=shares)
-        assert_trained_alike(got, comparing.answer(reference), DEFAULTS)
+        expected = comparing.answer(reference)
 
+    assert_same_updates(got, expected, DEFAULTS)
+    with comparing.excusing(MIRRORED_LOSS):
+        assert_same_losses(got, expected, DEFAULTS)
     notes.detail = "Keras models train under MirroredStrategy as they do on the CPU"
 
 
@@ -78,5 +81,5 @@ def test_keras_gathers_through_a_long_epoch(joint_worker: Worker, comparing: Com
         loss, predictions = joint_worker.run(keras_training.fit_a_sigmoid, inputs, steps=200)
 
     assert_close(predictions, expected, DEFAULTS.for_an_op, "a prediction")
-    with comparing.despite(MIRRORED_LOSS):
+    with comparing.excusing(MIRRORED_LOSS):
         assert_close(np.array([loss]), np.mean(expected**2, 0), DEFAULTS.for_an_op, "the loss")

@@ -17,6 +17,7 @@ from tfverify.fixtures.checks import RUN, Faulty, Notes, NotSupported, Rng
 from tfverify.fixtures.reference import assert_close, normal
 from tfverify.fixtures.training import (
     Comparing,
+    assert_same_losses,
     assert_trained_alike,
     setup_for_many_products,
     skip_unless_supported,
@@ -76,12 +77,14 @@ def _check_for(recipe: str) -> Callable[..., None]:
         reference = pool.references.begin(keras_training.train, recipe)
         has_the_bug = (recipe, way) == ("recurrent", "mixed-bfloat16")
 
-        with (
-            comparing.through_keras(),
-            comparing.despite(known_bugs.BFLOAT16_RNN_GRADIENT if has_the_bug else None),
-        ):
+        with comparing.through_keras():
             got = worker.run(keras_training.train, recipe, policy.replace("-", "_"), xla)
-            assert_trained_alike(got, comparing.answer(reference), precision)
+            expected = comparing.answer(reference)
+
+        if has_the_bug:  # no gradient has had a part in the first loss
+            assert_same_losses(got, expected, precision, steps=1)
+        with comparing.excusing(known_bugs.BFLOAT16_RNN_GRADIENT if has_the_bug else None):
+            assert_trained_alike(got, expected, precision)
 
     return check
 
@@ -134,7 +137,7 @@ def test_memory_stays_level(
 ) -> None:
     """Over hundreds of steps of `fit`, neither the host's memory nor the card's keeps growing."""
     machine, gpu = inspection.machine, inspection.gpu(target)
-    with comparing.through_keras(), comparing.despite(known_bugs.RNN_WITHOUT_LENGTHS):
+    with comparing.through_keras(), comparing.excusing(known_bugs.RNN_WITHOUT_LENGTHS):
         use = worker.run(leaks.watch, program, epochs)
 
     card = gpu and machine.card(gpu)

@@ -50,13 +50,14 @@ def _setup_for(op: Op, settings: Settings, inspection: Inspection, target: Targe
     return setup_for_many_products(settings, inspection, target) if op.many_products else Setup()
 
 
-def _computed(worker: Worker, op: Op, precision: Precision) -> dict[str, Array]:
+def _computed(worker: Worker, op: Op, precision: Precision, machine: Machine) -> dict[str, Array]:
     try:
         return worker.run(op_runner.compute, op.name, precision.id)
     except ChildRaised as error:
         if _NO_KERNEL.search(error.message):
             raise NotSupported("ops for which this TensorFlow has no kernel") from None
-        if _NOT_DETERMINISTIC.search(error.message):
+        asked = machine.host.variables.get("TF_DETERMINISTIC_OPS", "").lower() in ("1", "true")
+        if asked and _NOT_DETERMINISTIC.search(error.message):
             raise NotSupported("ops that TF_DETERMINISTIC_OPS rules out") from None
         if op.memory_mib and ran_out_of_memory(error):
             raise NotApplicable("the card has too little memory free") from None
@@ -78,14 +79,19 @@ def _check_for(op: Op) -> Callable[..., None]:
         _skip_unless_it_fits(op, inspection.machine, inspection.gpu(target))
         rounding = precision.for_a_convolution if op.magnifies_rounding else precision.for_an_op
 
-        with comparing.despite(op.known_bug):
-            worker = pool.shared_worker(target, _setup_for(op, settings, inspection, target))
-            reference = pool.references.begin(op_runner.reference, op.name)
-            got = _computed(worker, op, precision)
-            for what, expected in comparing.answer(reference).items():
-                assert what in got, f"there is no {what}"
-                tolerance = rounding if expected.dtype.kind == "f" else Tolerance(0)
-                assert_close(got[what], expected, tolerance, f"the {what}")
+        comparing.skip_if_it_provokes(op.known_bug)
+        worker = pool.shared_worker(target, _setup_for(op, settings, inspection, target))
+        reference = pool.references.begin(op_runner.reference, op.name)
+
+        got = _computed(worker, op, precision, inspection.machine)
+
+        answers = comparing.answer(reference)
+        # The outputs come first, so that a known bug in a gradient hides no fault in them.
+        for what in sorted(answers, key=lambda what: what.startswith("gradient")):
+            assert what in got, f"there is no {what}"
+            tolerance = rounding if answers[what].dtype.kind == "f" else Tolerance(0)
+            with comparing.excusing(op.known_bug):
+                assert_close(got[what], answers[what], tolerance, f"the {what}")
 
     for applies, mark in (
         (op.reference, pytest.mark.gpu_only),

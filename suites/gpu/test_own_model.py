@@ -3,7 +3,7 @@ import pytest
 from tfverify.benchmarks.own_model import steps_of
 from tfverify.benchmarks.specs import Spec
 from tfverify.child.process import ChildError
-from tfverify.fixtures.checks import NotApplicable, NotCompared, Notes
+from tfverify.fixtures.checks import Covered, NotApplicable, NotCompared, Notes
 from tfverify.judging.model_outputs import agreements
 from tfverify.judging.model_steps import Agreement, agreement
 from tfverify.machine.facts import Machine
@@ -45,7 +45,7 @@ def test_outputs_match_the_cpu(
     """Where no baseline vouches for the user's model, it does what it does on the CPU."""
     assert benchmarked.steps
     if _with_the_baseline(gate, benchmarked) == Agreement() and gate.enforces("failed"):
-        raise NotApplicable("the baseline is its reference")
+        raise Covered("the baseline is its reference")
     not_compared = f"{spec.id} was not compared with the CPU"
     if 3 * max(benchmarked.peak_memory_mib, default=0) > (machine.host.memory_mib or float("inf")):
         raise NotCompared(f"{not_compared}: it might not fit in the host's memory")

@@ -232,6 +232,4 @@ def test_a_known_bug_is_only_noted_unless_the_baseline_passed(software_gpu):
     baseline = {**met.report, "checks": passed, "findings": [], "benchmarks": earlier["benchmarks"]}
     Path("baseline.json").write_text(json.dumps(baseline))
     gated = suite(*options, "--baseline=baseline.json")
-    assert gated.status == 1 and "the baseline passed this check" in gated.out, (
-        gated.out + gated.err
-    )
+    assert gated.status == 1 and "passed in the baseline" in gated.out, gated.out + gated.err

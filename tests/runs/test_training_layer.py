@@ -23,20 +23,35 @@ def test_the_install_level_has_none_of_it(run):
     assert "training" not in {check["layer"] for check in run("--level=install").report["checks"]}
 
 
+NO_KERNEL = "InvalidArgumentError: Could not satisfy device specification"
+NOT_DETERMINISTIC = "UnimplementedError: A deterministic GPU implementation is not available"
+
+
+def test_a_gate_fails_if_an_op_has_lost_its_kernel(run, script):
+    chosen = "-k", "op-table/gather[ or op-table/abs or mnist-train-step"
+    assert run("--record-baseline", *chosen).status == 0
+    script(op=f"gather={NO_KERNEL}")
+
+    done = run("--baseline=reports/baselines", *chosen)
+
+    assert done.status == 1 and "passed in the baseline" in done.out.splitlines()[-1]
+    assert "; 3 skipped" in done.out
+
+
 @pytest.mark.parametrize(
-    ("error", "status", "reason"),
+    ("error", "deterministic", "status", "reason"),
     [
-        ("InvalidArgumentError: Could not satisfy device specification", 0, "not-supported"),
-        (
-            "UnimplementedError: A deterministic GPU implementation is not available",
-            0,
-            "not-supported",
-        ),
-        ("InternalError: the launch failed", 1, ""),
+        (NO_KERNEL, "0", 0, "not-supported"),
+        (NOT_DETERMINISTIC, "1", 0, "not-supported"),
+        (NOT_DETERMINISTIC, "0", 1, ""),
+        ("InternalError: the launch failed", "1", 1, ""),
     ],
 )
-def test_an_op_that_tensorflow_lacks_is_no_fault(run, script, error, status, reason):
+def test_an_op_that_tensorflow_lacks_is_no_fault(
+    run, script, monkeypatch, error, deterministic, status, reason
+):
     script(op=f"gather={error}")
+    monkeypatch.setenv("TF_DETERMINISTIC_OPS", deterministic)
 
     done = run("-k", "op-table/gather[ or op-table/abs")
 
@@ -91,13 +106,17 @@ def test_a_step_that_draws_anew_in_each_process_passes_and_says_so(run, script):
     script(output="any", random=1)
     assert run("--workload=net.py", "--record-baseline").status == 0
 
-    gated = run("--workload=net.py", "--baseline=reports/baselines", "--strict")
+    gated = run("--workload=net.py", "--baseline=reports/baselines")
     compared = support.tfverify("compare", "--gate", "reports/baselines", "report.json")
 
     for done in (gated, compared):
         assert done.status == 0 and "own-net were not compared: the step draws" in done.out, (
             done.out
         )
+
+    assert "Not compared: the results of 1 model." in gated.out.splitlines()[-1]
+    strict = run("--workload=net.py", "--baseline=reports/baselines", "--strict")
+    assert (strict.status, ids(strict.report, "warning")) == (1, ["not-judged"])
 
 
 def test_processes_that_disagree_for_no_reason_fail(run, script):

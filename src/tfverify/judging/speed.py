@@ -7,11 +7,12 @@ from tfverify.judging.card_speeds import judge_cards
 from tfverify.judging.comparison import ComparisonFamily, device_bound_only, judge
 from tfverify.judging.differences import changes
 from tfverify.judging.hardware import has_another_cpu, other_hardware, renumbered
-from tfverify.judging.known_bugs import newly_met
+from tfverify.judging.lost_checks import lost_checks
 from tfverify.judging.model_outputs import changed_outputs, not_compared
 from tfverify.judging.outcomes import not_comparable, verdict_of
 from tfverify.judging.tolerances import Tolerances
 from tfverify.report.format import (
+    CARD,
     FOREIGN,
     LINK,
     STEP,
@@ -93,8 +94,11 @@ def _judge_all(
 def _verdict(
     before: Report, run: Report, judgements: list[Judgement], swapped: bool
 ) -> tuple[Verdict, str]:
-    if changed := changed_outputs(before.benchmarks, run.benchmarks) or newly_met(before, run):
+    if changed := changed_outputs(before.benchmarks, run.benchmarks):
         return "failed", changed
+    of_checks, lost = lost_checks(before, run)
+    if of_checks == "failed":
+        return of_checks, lost
     if not any(j.metric == STEP and j.outcome not in UNJUDGED for j in judgements):
         return "inconclusive", "there is no benchmark to compare"
     verdict = verdict_of(judgements)
@@ -106,7 +110,23 @@ def _verdict(
             "the run left checks out that the baseline has; run them too, or record a baseline "
             "that is narrowed in the same way"
         )
-    return verdict, ""
+    return (of_checks, lost) if lost and verdict != "slower" else (verdict, "")
+
+
+def _unexplained(
+    before: Report, run: Report, judgements: list[Judgement], match: str
+) -> tuple[str, ...]:
+    """An earlier release may not have measured a card's speed, or kept a model's steps."""
+    is_as_recent = numbers(before.tfverify) >= numbers(run.tfverify)
+    is_on_another_cpu = match == "gpu" and has_another_cpu(before, run)
+    figures = [
+        f"{j.id} ({j.metric}): {j.notes[0] if j.notes else 'the baseline has no figure for it'}"
+        for j in judgements
+        if (j.outcome == "not judged" and not is_on_another_cpu)
+        or (j.outcome == "new" and j.id == CARD and is_as_recent)
+    ]
+    with_steps = [benchmark for benchmark in before.benchmarks if benchmark.steps]
+    return (*figures, *not_compared(with_steps, run.benchmarks))
 
 
 def compare(
@@ -138,4 +158,5 @@ def compare(
         changes=changes(before, run),
         baseline_is_newer=is_older,
         not_compared=not_compared(before.benchmarks, run.benchmarks),
+        unexplained=_unexplained(before, run, judgements, match),
     )

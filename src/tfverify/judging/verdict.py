@@ -9,7 +9,7 @@ from tfverify.diagnosis.findings import Finding
 from tfverify.diagnosis.rules.run import INTERRUPTED, KNOWN_BUG, NOTHING_VERIFIED
 from tfverify.judging.outcomes import verdict_of
 from tfverify.layers import COMPUTE, SPEED
-from tfverify.report.format import Check, Comparison, Policy, Report, Verdict
+from tfverify.report.format import FOREIGN, Check, Comparison, Policy, Report, Verdict
 
 EXIT_STATUS: dict[Verdict, int] = {"passed": 0, "failed": 1, "slower": 10, "inconclusive": 11}
 _FROM_BEST_TO_WORST: list[Verdict] = ["passed", "inconclusive", "slower", "failed"]
@@ -87,8 +87,9 @@ def decide(
 
 def decided(report: Report) -> Report:
     """A new report, with the verdict that its evidence gives."""
-    # A report from another program may hold nothing but timings.
-    checks = report.checks or [Check(timed.id, "passed") for timed in report.benchmarks]
+    checks = report.checks
+    if report.kind == FOREIGN:  # which holds nothing but timings
+        checks = tuple(Check(timed.id, "passed") for timed in report.benchmarks)
     verdict, cause = decide(
         report.expected, checks, report.findings, report.comparison, report.policy
     )

@@ -60,7 +60,9 @@ def _details(layer: Layer, checks: list[Check], machine: Machine | None) -> Iter
     if layer.counts_checks and ran:
         places = dict.fromkeys("the CPU" if c.gpu is None else f"GPU {c.gpu}" for c in ran)
         where = f" on {', '.join(places)}" if layer.needs > layers.Needs.FACTS else ""
-        yield f"{sum(check.outcome == 'passed' for check in ran)} of {len(ran)} checks pass{where}"
+        text = f"{sum(check.outcome == 'passed' for check in ran)} of {len(ran)} checks pass{where}"
+        skipped = sum(check.reason in ("not-supported", "known-bug") for check in checks)
+        yield f"{text}; {skipped} skipped" if skipped else text
     if layer == layers.TRAINING and ran and ran[0].gpu is None:
         yield "compared with this CPU at higher precision; a fault in both would not show"
     if layer.lists_details:

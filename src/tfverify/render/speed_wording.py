@@ -20,6 +20,11 @@ def _ruled_out(steps: list[Judgement], where: str) -> str:
     return f"{min(shown, allowed):g}% on the {where} ({allowed:g}% allowed)"
 
 
+def _named(comparison: Comparison, *outcomes: str) -> str:
+    names = [label(j.id, j.gpu, j.metric) for j in comparison.judgements if j.outcome in outcomes]
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
 def _what_was_shown(comparison: Comparison) -> str:
     steps = [j for j in comparison.judgements if j.metric == STEP]
     judged = [j for j in steps if j.outcome not in UNJUDGED]
@@ -27,11 +32,18 @@ def _what_was_shown(comparison: Comparison) -> str:
     for j in judged:
         places["host" if j.gpu is None or j.bound == "host" else "card"].append(j)
     bounds = " and ".join(_ruled_out(group, where) for where, group in places.items() if group)
-    rest = f" Shown and not judged: {len(steps) - len(judged)}." * (len(judged) < len(steps))
-    return (
+    text = (
         f"Against {comparison.baseline or 'the baseline'}, on {counted(len(judged), 'benchmark')}, "
-        f"this rules out a slowdown of more than {bounds}.{rest}"
+        f"this rules out a slowdown of more than {bounds}."
     )
+    if above := [j for j in judged if j.is_above_the_tolerance]:
+        worst = max(above, key=lambda j: j.ratio or 1)
+        text += f" {label(worst.id, worst.gpu)} measured {(worst.ratio or 1) - 1:.0%} slower."
+    if unjudged := _named(comparison, *UNJUDGED):
+        text += f" Not judged: {unjudged}."
+    if comparison.not_compared:
+        text += f" Not compared: the results of {counted(len(comparison.not_compared), 'model')}."
+    return text
 
 
 def _slowdown(comparison: Comparison) -> str:
@@ -68,11 +80,6 @@ def what_changed(comparison: Comparison) -> str:
 
 
 def speed_sentence(comparison: Comparison) -> str:
-    def named(*outcomes: str) -> str:
-        judgements = (j for j in comparison.judgements if j.outcome in outcomes)
-        names = [label(j.id, j.gpu, j.metric) for j in judgements]
-        return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
-
     if comparison.verdict == "failed":
         return f"{comparison.reason}."
     if comparison.verdict == "slower":
@@ -81,9 +88,9 @@ def speed_sentence(comparison: Comparison) -> str:
         return _what_was_shown(comparison)
     if comparison.reason:
         return f"Not comparable: {comparison.reason}."
-    if uncompared := named("not comparable"):
+    if uncompared := _named(comparison, "not comparable"):
         return f"Not comparable: {uncompared}. Run as the baseline was run, or record a new one."
-    return f"Too noisy to tell: {named('inconclusive')}.{_on_other_cores(comparison)}"
+    return f"Too noisy to tell: {_named(comparison, 'inconclusive')}.{_on_other_cores(comparison)}"
 
 
 def can_be_continued(comparison: Comparison) -> bool:

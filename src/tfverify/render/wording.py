@@ -63,6 +63,8 @@ def failure(report: Report) -> str:
     warnings = dict.fromkeys(finding.id for finding in filter(fails_if_strict, report.findings))
     if not kinds and warnings and report.policy.strict:
         return f"--strict fails a warning that is not accepted: {', '.join(warnings)}."
+    if not kinds and report.comparison and report.comparison.verdict == "failed":
+        return f"{report.comparison.reason}."
     if INTERRUPTED in kinds:
         return f"{INTERRUPTED.headline}."
     if len(headlines) == 1 and (shared := headlines.pop()):

@@ -34,6 +34,7 @@ CheckOutcome = Literal["passed", "failed", "blocked", "skipped"]
 # something and cannot tell; where a gate needs an answer, it fails for that reason. An
 # "accepted" one found only what --accept names, and a "known-bug" one met a bug of the release.
 # A "not-compared" one ran the user's model, and has nothing that its results can be held to.
+# A "covered" one leaves its question to another check of the same run.
 Reason = Literal[
     "",
     "not-applicable",
@@ -44,6 +45,7 @@ Reason = Literal[
     "accepted",
     "known-bug",
     "not-compared",
+    "covered",
 ]
 
 
@@ -106,6 +108,8 @@ class Comparison(Record, frozen=True):
     baseline_is_newer: bool = False
     # For each of the user's models whose results could not be compared, a sentence on why.
     not_compared: tuple[str, ...] = ()
+    # What went unjudged, where neither the hardware nor the baseline's release explains it.
+    unexplained: tuple[str, ...] = ()
 
 
 class Policy(Record, frozen=True):

@@ -72,6 +72,7 @@ class Run:
             curves=tuple(curves),
             cpu_images_per_s=self.timings.cpu_images_per_s,
         )
+        report = self.gate.with_checks_compared(report)
         # A narrowed run answers only for what its checks met.
         known = () if deselected else self.inspection.findings
         met = merged([*known, *(finding for finding in findings if finding not in known)])

@@ -10,7 +10,6 @@ from tfverify.judging.baselines import Baseline
 from tfverify.judging.comparison import too_noisy_for_a_baseline
 from tfverify.judging.differences import changes
 from tfverify.judging.hardware import is_same_machine, renumbered
-from tfverify.judging.known_bugs import passed_in
 from tfverify.judging.outcomes import wants_more_samples
 from tfverify.judging.pooling import joined
 from tfverify.judging.speed import compare
@@ -88,8 +87,11 @@ class Gate:
         """The baseline's, numbered as this run's GPUs are."""
         return renumbered(self._baseline.report, self.draft()).benchmarks if self._baseline else ()
 
-    def passed_before(self, check: str) -> bool:
-        return bool(self._baseline and passed_in(self._baseline.report, check))
+    def with_checks_compared(self, run: Report) -> Report:
+        """For the whole report. Its figures were compared before all its checks had ended."""
+        comparison = self.compare(run)
+        counts = run.comparison or (comparison and comparison.verdict == "failed")
+        return replace(run, comparison=comparison) if counts else run
 
     def judged(self, benchmarks: Sequence[Benchmark], limits: Sequence[CardSpeed]) -> Report:
         """A draft with these figures, those of the run that it continues, and its comparison."""

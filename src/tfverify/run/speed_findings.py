@@ -6,7 +6,12 @@ from collections.abc import Iterator
 from tfverify.benchmarks.specs import LARGE_PRODUCT
 from tfverify.diagnosis.findings import Finding
 from tfverify.diagnosis.rules.limits import software_underperforms
-from tfverify.diagnosis.rules.run import BASELINE_NOISY, GPU_SLOWER_THAN_TWINS, UNBELIEVABLE_SPEEDUP
+from tfverify.diagnosis.rules.run import (
+    BASELINE_NOISY,
+    GPU_SLOWER_THAN_TWINS,
+    NOT_JUDGED,
+    UNBELIEVABLE_SPEEDUP,
+)
 from tfverify.judging.comparison import too_noisy_for_a_baseline
 from tfverify.judging.tolerances import Tolerances
 from tfverify.judging.twins import slower_than_twins
@@ -42,6 +47,8 @@ def speed_findings(report: Report, tolerances: Tolerances) -> Iterator[Finding]:
         yield BASELINE_NOISY.finding(
             evidence=map(figures.describe_judgement, noisy[:4]), severity="warning"
         )
+    if report.comparison and report.comparison.gated and report.comparison.unexplained:
+        yield NOT_JUDGED.finding(evidence=report.comparison.unexplained, severity="warning")
     for judgement in report.comparison.judgements if report.comparison else ():
         if judgement.unbelievable:
             yield UNBELIEVABLE_SPEEDUP.finding(

@@ -4,7 +4,12 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support import report, with_benchmark
+from tfverify import __version__
+from tfverify.judging.baselines import Baseline
+from tfverify.judging.speed import compare
+from tfverify.judging.tolerances import Tolerances
 from tfverify.machine.speeds import CardSpeed, Rate
+from tfverify.run.speed_findings import speed_findings
 
 HEALTHY = CardSpeed(0, Rate(50, 51), Rate(3000, 3350), Rate(50))
 
@@ -27,8 +32,17 @@ def test_each_speed_is_held_to_the_baselines(gate, changes, status, words):
     assert (done.status, words in done.out) == (status, True), done.out
 
 
-def test_a_speed_that_the_baseline_lacks_is_not_judged(gate):
-    assert gate(report(), report(seed=1, limits=(HEALTHY,))).status == 0
+@pytest.mark.parametrize(("release", "warns"), [("0.2.0", False), (__version__, True)])
+def test_a_speed_that_the_baseline_lacks_is_in_the_last_line(gate, release, warns):
+    before = report(limits=(replace(HEALTHY, link=Rate()),), tfverify=release)
+    run = report(seed=1, limits=(replace(HEALTHY, link=Rate(3)),))
+
+    done = gate(before, run)
+
+    assert done.status == 0 and "Not judged: card on GPU 0 (link)." in done.out.splitlines()[-1]
+    comparison = compare(Baseline("a", before), run, Tolerances(), gated=True)
+    findings = speed_findings(replace(run, comparison=comparison), Tolerances())
+    assert [finding.id for finding in findings] == (["not-judged"] if warns else [])
 
 
 def test_a_tolerance_holds_for_them(gate):

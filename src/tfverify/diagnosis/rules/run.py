@@ -19,7 +19,13 @@ KNOWN_BUG = Kind(
     "where an upgrade cures it; --strict lets that pass. It fails a run whose baseline passed that "
     "check.",
     "The machine is not at fault. The finding says how to avoid the bug.",
-    headline="this release has a known bug that the baseline did not meet",
+)
+NOT_JUDGED = Kind(
+    "not-judged",
+    Group.RUN,
+    "A gate could not judge a figure or a model's results, although neither the hardware nor the "
+    "baseline's release explains that. A warning.",
+    "Record the baseline again. If it is your own model, seed it.",
 )
 OP_FAILED = Kind(
     "op-failed",
@@ -134,12 +140,10 @@ INTERNAL_ERROR = Kind(
 )
 
 
-def known_bug(bug: KnownBug, release: str, seen: str, is_new: bool = False) -> Finding:
-    """It `is_new` if the baseline passed the check that has met it."""
-    undo = "Go back to the baseline's release, or record a new baseline. " * is_new
+def known_bug(bug: KnownBug, release: str, seen: str) -> Finding:
     return KNOWN_BUG.finding(
         f"In {release}, {bug.what}.",
-        (seen, "the baseline passed this check" * is_new, f"source: {bug.source}"),
-        fix=f"The machine is not at fault. {undo}{bug.remedy}",
-        severity="error" if is_new else "warning" if bug.upgrade_cures else "info",
+        (seen, f"source: {bug.source}"),
+        fix=f"The machine is not at fault. {bug.remedy}",
+        severity="warning" if bug.upgrade_cures else "info",
     )
