@@ -7,6 +7,7 @@ and 11 if it cannot tell.
 import argparse
 import io
 import json
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -23,6 +24,8 @@ from tfverify.run.arguments import path_option
 
 _LONGEST_LINE = 1 << 16
 _EXIT_STATUS = {"clear": 0, "died": 1, "fault": 1, "unclear": 11}
+# In a URL, as a proxy's or a package index's often has.
+_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}):[^\s/]{1,2000}@")
 _POINTS = {
     "install": "That points at the install.",
     "card": "That points at the GPU or its libraries.",
@@ -46,7 +49,7 @@ def _lines(text: io.TextIOWrapper) -> Iterator[str]:
     """A line too long to hold comes in pieces, which overlap so that no message is cut in two."""
     carried = ""
     while piece := text.readline(_LONGEST_LINE):
-        yield carried + piece
+        yield _PASSWORD.sub(r"\1:***@", carried + piece) if "://" in piece else carried + piece
         carried = "" if piece.endswith("\n") else piece[-400:]
 
 

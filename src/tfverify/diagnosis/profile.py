@@ -147,6 +147,9 @@ _READERS: dict[str, dict[str, Callable[[Any], Any]]] = {
 }
 
 
+_MOST_DOTS = 500
+
+
 def unknown_name(kind: str, name: str, known: list[str]) -> ProfileError:
     close = difflib.get_close_matches(name.lower(), known, n=1)
     choices = f"the choices are {', '.join(known)}" if len(known) < 40 else "see docs/findings.md"
@@ -155,6 +158,10 @@ def unknown_name(kind: str, name: str, known: list[str]) -> ProfileError:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
+    # The parser's memory grows with the square of the number of parts in a dotted key.
+    for number, line in enumerate(text.splitlines(), 1):
+        if line.count(".") > _MOST_DOTS:
+            raise ProfileError(f"line {number} has more than {_MOST_DOTS} dots, which is the limit")
     try:
         # As text, an unquoted 2.20 stays 2.20. No-break spaces come with text from the web.
         return tomllib.loads(text.replace("\xa0", " "), parse_float=str)

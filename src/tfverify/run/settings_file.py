@@ -21,6 +21,7 @@ KEYS = {
     for name, option in (OPTIONS | OUTPUTS).items()
     if name not in ("config", "continue")
 }
+_NAME = re.compile(r"(?i)tf.?v[a-z]{0,9}")
 # What a choice on the command line makes pointless in the file.
 _OVERRULED = {
     ("level", "install"): ("baseline", "record-baseline", "workload"),
@@ -78,17 +79,19 @@ def _misnamed_sections(document: dict[str, Any]) -> Iterator[str]:
 def _table(file: Path, *, found: bool) -> Any:
     text, is_shared = read_text(file, limit_mib=1), file.name == "pyproject.toml"
     # A project's file that does not mention us is none of our business, even if it is broken.
-    if found and is_shared and not re.search(r"(?i)tf.?v", text):
+    if found and is_shared and not any(_resembles(w, "tfverify") for w in _NAME.findall(text)):
         return {}
     document: Any = parse_toml(text)
     for section in _misnamed_sections(document):
         raise ProfileError(f"the section [{section}] is not read; call it [tool.tfverify]")
     if is_shared or "tool" in document:
-        if stray := [key for key in document if key.replace("_", "-") in KEYS]:
-            raise ProfileError(f"{stray[0]} belongs under [tool.tfverify]")
         tools = document.get("tool")
         ours = tools.get("tfverify") if isinstance(tools, dict) else None
-        document = {} if ours is None and found and is_shared else ours
+        if ours is None and found and is_shared:  # it names us only as a dependency, say
+            return {}
+        if stray := [key for key in document if key.replace("_", "-") in KEYS]:
+            raise ProfileError(f"{stray[0]} belongs under [tool.tfverify]")
+        document = ours
     if not isinstance(document, dict):
         raise ProfileError("has no [tool.tfverify] section")
     return document

@@ -99,3 +99,12 @@ def test_a_known_line_is_found_after_any_others(lines):
     last = f"{NOW}E a/b.cc:1] failed call to cuInit: CUDA_ERROR_SYSTEM_NOT_READY"
 
     assert "fabric-manager" in explain([*lines, last]).findings
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_a_password_in_a_url_is_masked(command, options):
+    Path("log").write_text(f"{BROKEN}{NOW}E a/b.cc:1] no answer from https://bob:s3c@ret@proxy/x")
+
+    out = command("explain", "log", *options).out
+
+    assert "https://bob:***@proxy/x" in out and "s3c" not in out

@@ -109,3 +109,8 @@ def test_any_value_is_read_or_refused(key, value):
         assert parse_profile(f"[gpu]\n{key} = '{value}'").describes_gpus
     except ProfileError as error:
         assert key in str(error) or "TOML" in str(error)  # noqa: PT017
+
+
+def test_a_very_long_dotted_key_is_refused():
+    with pytest.raises(ProfileError, match="line 2 has more than 500 dots"):
+        parse_profile("[gpu]\n" + "a." * 30_000 + "b = 1")

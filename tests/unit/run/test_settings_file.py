@@ -70,3 +70,9 @@ def test_a_command_names_the_file_and_the_keys_that_it_took(command, line):
 
     assert "Settings from tfverify.toml: redact" in done.err and "level" not in done.err
     assert all("redact, tolerance" in file.read_text() for file in Path().glob("a.md"))
+
+
+@pytest.mark.parametrize("dependency", ["tf-vis", "tfverify"])
+def test_a_projects_file_without_our_section_is_left_alone(dependency):
+    Path("pyproject.toml").write_text(f'python = "3.11"\ndependencies = ["{dependency}"]')
+    assert read_settings_file(None) == (None, {})
