@@ -72,84 +72,103 @@ def _switch(help: str) -> dict[str, Any]:
     return {"action": "store_true", "help": help}
 
 
-# All the options of a run. Other commands pick theirs by name.
-OPTIONS: dict[str, dict[str, Any]] = {
-    "device": {
-        "choices": ("gpu", "cpu", "auto"),
-        "default": "gpu",
-        "help": "gpu (default) fails without one; cpu verifies no GPU; auto looks for one",
+# All the options of a run, under the headings of the help. Other commands pick theirs by name.
+_BY_GROUP: dict[str, dict[str, dict[str, Any]]] = {
+    "what to check": {
+        "device": {
+            "choices": ("gpu", "cpu", "auto"),
+            "default": "gpu",
+            "help": "gpu (default) fails without one; cpu verifies no GPU; auto looks for one",
+        },
+        "level": {
+            "choices": LEVELS,
+            "default": "standard",
+            "help": "install: no timings; standard (default): plus training, benchmarks and the "
+            "card's limits; full: every workload and health check",
+        },
+        "gpu": _option("LIST", gpu_names, "only these visible GPUs, by index or UUID, as in 0,2"),
+        "python": _option(
+            "PATH",
+            str,
+            "the interpreter or environment to check "
+            "(default: this one or, if it has no TensorFlow, the active one)",
+        ),
+        "expect": _option("FILE", path_option, "a TOML profile of what this machine should have"),
     },
-    "level": {
-        "choices": LEVELS,
-        "default": "standard",
-        "help": "install: no timings; standard (default): plus training, benchmarks and the "
-        "card's limits; full: every workload and health check",
+    "checking more": {
+        "workload": _option(
+            "PATH",
+            path_option,
+            "time your own model too: a .keras file, a SavedModel or a .py file; may be repeated",
+            action="append",
+        ),
+        "tests": _option(
+            "PATH", path_option, "your own pytest files; may be repeated", action="append"
+        ),
+        "soak": _option(
+            "DURATION", duration, "keep each device under load for this long, as in 10m"
+        ),
+        "libtensorflow": _option("PATH", path_option, "check the C API of this library"),
     },
-    "gpu": _option("LIST", gpu_names, "only these visible GPUs, by index or UUID, as in 0,2"),
-    "python": _option(
-        "PATH",
-        str,
-        "the interpreter or environment to check "
-        "(default: this one or, if it has no TensorFlow, the active one)",
-    ),
-    "expect": _option("FILE", path_option, "a TOML profile of what this machine should have"),
-    "report": _option("FILE", path_option, "the JSON report (default: a new file under reports/)"),
-    "redact": _switch("leave out host and user names, home paths and UUIDs"),
-    "record-baseline": _switch("keep this run, if it passes, as a baseline for this hardware"),
-    "baseline": _option("FILE|DIR", path_option, "pass only if shown to be as fast as this"),
-    "continue": _option(
-        "REPORT", path_option, "repeat an inconclusive gate, and add to its samples"
-    ),
-    "tolerance": _option(
-        "[NAME=]PERCENT",
-        str,
-        "how much slower is acceptable (default 5; host-bound work passes below 20); "
-        "NAME is a benchmark, first-call, memory, arithmetic, bandwidth or link",
-        action="append",
-    ),
-    "time-budget": _option(
-        "DURATION",
-        lambda text: duration(text, least_s=0),
-        "extra sampling for each device while a gate's verdict is open (default 2m)",
-    ),
-    "deadline": _option(
-        "DURATION",
-        duration,
-        "how long one call into TensorFlow or the driver may take "
-        "(default: 5m and 25s, and longer with more cards)",
-    ),
-    "workload": _option(
-        "PATH",
-        path_option,
-        "time your own model too: a .keras file, a SavedModel or a .py file; may be repeated",
-        action="append",
-    ),
-    "soak": _option("DURATION", duration, "keep each device under load for this long, as in 10m"),
-    "libtensorflow": _option("PATH", path_option, "check the C API of this library"),
-    "baseline-dir": _option(
-        "DIR",
-        path_option,
-        "where baselines are recorded (default: reports/baselines)",
-        default=Path("reports/baselines"),
-    ),
-    "match": {
-        "choices": ("hardware", "gpu"),
-        "default": "hardware",
-        "help": "gpu: take a baseline with another CPU, and then judge only what the card decides",
+    "gating an upgrade": {
+        "record-baseline": _switch("keep this run, if it passes, as a baseline for this hardware"),
+        "baseline": _option("FILE|DIR", path_option, "pass only if shown to be as fast as this"),
+        "baseline-dir": _option(
+            "DIR",
+            path_option,
+            "where baselines are recorded (default: reports/baselines)",
+            default=Path("reports/baselines"),
+        ),
+        "match": {
+            "choices": ("hardware", "gpu"),
+            "default": "hardware",
+            "help": "gpu: take a baseline with another CPU, and judge only what the card decides",
+        },
+        "tolerance": _option(
+            "[NAME=]PERCENT",
+            str,
+            "how much slower is acceptable (default 5; host-bound work passes below 20); "
+            "NAME is a benchmark, first-call, memory, arithmetic, bandwidth or link",
+            action="append",
+        ),
+        "time-budget": _option(
+            "DURATION",
+            lambda text: duration(text, least_s=0),
+            "extra sampling for each device while a gate's verdict is open (default 2m)",
+        ),
+        "continue": _option(
+            "REPORT", path_option, "repeat an inconclusive gate, and add to its samples"
+        ),
     },
-    "accept": _option(
-        "ID",
-        finding_id,
-        "this finding is known, and does not fail; may be repeated",
-        action="append",
-    ),
-    "strict": _switch("a warning that is not accepted fails"),
-    "tests": _option(
-        "PATH", path_option, "your own pytest files; may be repeated", action="append"
-    ),
-    "config": _option("FILE", path_option, "settings (default: tfverify.toml or pyproject.toml)"),
-    "cache": _option("DIR", path_option, "for downloads (default: ~/.cache/tfverify)"),
+    "what counts as a failure": {
+        "accept": _option(
+            "ID",
+            finding_id,
+            "this finding is known, and does not fail; may be repeated",
+            action="append",
+        ),
+        "strict": _switch("a warning that is not accepted fails"),
+        "deadline": _option(
+            "DURATION",
+            duration,
+            "how long one call into TensorFlow or the driver may take "
+            "(default: 5m and 25s, and longer with more cards)",
+        ),
+    },
+    "reports": {
+        "report": _option(
+            "FILE", path_option, "the JSON report (default: a new file under reports/)"
+        ),
+        "redact": _switch("leave out host and user names, home paths and UUIDs"),
+    },
+    "settings and downloads": {
+        "config": _option(
+            "FILE", path_option, "settings (default: tfverify.toml or pyproject.toml)"
+        ),
+        "cache": _option("DIR", path_option, "for downloads (default: ~/.cache/tfverify)"),
+    },
 }
+OPTIONS = {name: option for group in _BY_GROUP.values() for name, option in group.items()}
 
 
 # The forms in which a page can be written.
@@ -162,23 +181,8 @@ OUTPUTS: dict[str, dict[str, Any]] = {
 }
 # pytest has its own --junitxml.
 RUN_OUTPUTS = ("json", "html", "markdown", "csv")
-# For the help, by what the reader wants to do.
-GROUPS = {
-    "what to check": ("device", "level", "gpu", "python", "expect"),
-    "checking more": ("workload", "tests", "soak", "libtensorflow"),
-    "gating an upgrade": (
-        "record-baseline",
-        "baseline",
-        "baseline-dir",
-        "match",
-        "tolerance",
-        "time-budget",
-        "continue",
-    ),
-    "what counts as a failure": ("accept", "strict", "deadline"),
-    "reports": ("report", "redact", *RUN_OUTPUTS),
-    "settings and downloads": ("config", "cache"),
-}
+GROUPS = {title: tuple(group) for title, group in _BY_GROUP.items()}
+GROUPS["reports"] += RUN_OUTPUTS
 
 
 def add_options(add: Callable[..., object], *names: str) -> None:
