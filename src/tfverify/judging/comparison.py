@@ -68,7 +68,7 @@ def _warnings(before: Summary, after: Summary, interval: Interval) -> Iterator[s
             yield f"{text} long as the rest, and it did not recur"
         else:
             yield f"{text} long as the rest"
-    if len(before.trimmed.outliers) == 1:
+    if before.trimmed.outliers:
         yield "one of the baseline's processes lay far from the rest, and was set aside"
 
 

@@ -60,9 +60,10 @@ def _in_a_group(
     noise, typical = Noise(summaries), typical_member(summaries, bounds.passing / 200)
     for (host, benchmark), own in zip(members, summaries, strict=True):
         interval = compare(typical, noise.applied_to(own), n_comparisons, "steady")
-        yield Standing(
-            host, id, benchmark.gpu, interval.ratio, outcome_of(interval, bounds) == "slower"
-        )
+        # A host that is slow in only some processes has a wide interval, and must not pass by it.
+        is_far = interval.ratio > 1 + 2 * bounds.estimate / 100
+        stands_out = is_far or outcome_of(interval, bounds) == "slower"
+        yield Standing(host, id, benchmark.gpu, interval.ratio, stands_out)
 
 
 def _against_its_group(report: Report, standings: Sequence[Standing]) -> Comparison:

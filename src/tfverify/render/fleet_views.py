@@ -145,7 +145,7 @@ def _page(
     older = [(n.file, n.host, n.report.verdict if n.report else "") for n in result.superseded]
     if older:
         page.tables.append(Table("Passed over for a newer report", _OLDER, older))
-        page.headline += f" {figures.counted(len(older), 'older report')} did not count."
+        page.headline += f" {figures.counted(len(older), 'older report')} gave way to a newer one."
     shared = [h for h in result.hosts if h.node.host.endswith(f" ({h.node.file})")]
     if standing := [host.node.file for host in shared if host.verdict != "passed"]:
         page.notes.append(wording.still_counts(standing))

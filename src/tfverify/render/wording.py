@@ -23,9 +23,9 @@ _HEADLINES = {Group.HEALTH: "a device is not healthy", Group.FLEET: "the host ga
 def still_counts(files: Sequence[str]) -> str:
     more = f" and {len(files) - 1} more" * bool(files[1:])
     return (
-        f"Still counted, and not passed: {files[0]}{more}. A report gives way only to a later one of "
-        "the same GPUs and checks, and a wrong result or a slowdown only after the software has "
-        "changed. Move a report away once its machine is mended."
+        f"Still counted, and not passed: {files[0]}{more}. A report gives way only to a later "
+        "one of the same GPUs and checks, and a wrong result or a slowdown only after the software "
+        "has changed. Move a report away once its machine is mended."
     )
 
 

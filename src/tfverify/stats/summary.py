@@ -41,7 +41,7 @@ def log_mean(logs: Sequence[float]) -> float:
 
 @dataclass(frozen=True)
 class Estimate:
-    """The mean of one figure from each process. A single outlier is set aside."""
+    """The mean of one figure from each process. The farthest outlier is set aside."""
 
     values: Sequence[float]
     mean: float
@@ -59,7 +59,7 @@ class Estimate:
         if len(values) >= _FEWEST_FOR_AN_OUTLIER:
             reach = max(_LEAST_OUTLIER, _OUTLIER_SPREADS * max(robust_spread(values), within))
         outliers = tuple(value - centre for value in values if abs(value - centre) > reach)
-        kept = values if len(outliers) != 1 else [v for v in values if abs(v - centre) <= reach]
+        kept = sorted(values, key=lambda value: abs(value - centre))[:-1] if outliers else values
         spread = max(mean_and_spread(kept)[1], _LEAST_SPREAD)
         return cls(values, log_mean(kept), spread, max(len(kept) - 1, 1), len(kept), outliers)
 

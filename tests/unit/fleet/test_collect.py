@@ -17,7 +17,7 @@ def test_a_rerun_with_another_option_loses_no_report(command, monkeypatch):
 
     done = command("fleet", "n0", "n1", "--out=before", "--rerun", "--level=full")
 
-    [kept] = Path("before/.replaced").iterdir()
+    [kept] = Path("before/earlier").iterdir()
     assert done.status == 1 and f"kept 2 earlier reports in {kept}" in done.err
     assert [file.read_text() for file in sorted(kept.iterdir())] == before
     assert command("compare", kept).status == 0

@@ -42,7 +42,7 @@ def test_a_report_with_only_the_fixed_keys_can_be_gated(command):
         "verdict": "passed",
         "host": "n",
         "device": "gpu",
-        "checks": [],
+        "checks": [{"id": "a", "outcome": "passed"}],
         "findings": [],
     }
     for name, step in (("a", 0.01), ("b", 0.02), ("c", 0.0101)):

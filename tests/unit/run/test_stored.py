@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import report
 from tfverify.errors import UsageError
+from tfverify.report.redaction import redact
 from tfverify.report.storage import read_report, report_files
 from tfverify.run import stored
 
@@ -33,4 +34,4 @@ def test_no_baseline_is_lost_to_a_race_a_kill_or_a_full_disk(monkeypatch):
         stored.record(same, FOLDER)
 
     kept = report_files(Path("reports"))
-    assert killed.exitcode == 9 and [read_report(file) for file in kept] == [same] * 4
+    assert killed.exitcode == 9 and [read_report(file) for file in kept] == [redact(same)] * 4
