@@ -89,6 +89,14 @@ def scripted_python(tmp_path_factory):
     return python
 
 
+@pytest.fixture(scope="module")
+def short_table():
+    """For a whole module of tests; see short_table/sitecustomize.py."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(support.TESTS / "short_table"))
+        yield
+
+
 @pytest.fixture(scope="session")
 def empty_python(tmp_path_factory):
     folder = tmp_path_factory.mktemp("empty")

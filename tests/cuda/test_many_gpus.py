@@ -14,6 +14,8 @@ from tests.software_gpu.machines import GB10, H100, RTX_3060, RTX_5090, T4
 from tests.support import finding, ids, suite
 from tfverify.machine.host_load import room_for_processes
 
+pytestmark = pytest.mark.usefixtures("short_table")
+
 
 @pytest.fixture
 def run(scripted_python):

@@ -101,6 +101,7 @@ chmod +x "$3/bin/pip"
         **os.environ,
         "PATH": f"{Path('bin').absolute()}:{os.environ['PATH']}",
         "TFVERIFY": str(next(Path("dist").glob("*.whl")).absolute()),
+        "PYTHONPATH": str(ROOT / "tests/short_table"),
         "GITHUB_STEP_SUMMARY": "summary.md",
     }
 

@@ -11,6 +11,8 @@ import pytest
 from tests import support
 from tests.support import finding, ids
 
+pytestmark = pytest.mark.usefixtures("short_table")
+
 
 def junit_failures():
     return int(ElementTree.parse("junit.xml").find("testsuite").get("failures"))

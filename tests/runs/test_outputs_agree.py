@@ -8,6 +8,7 @@ import pytest
 from tests.support import tfverify
 from tfverify.judging.verdict import EXIT_STATUS
 
+pytestmark = pytest.mark.usefixtures("short_table")
 ENDS = ["pass"] * 9 + ["fail", "fail-once", "crash", "skip", "interrupt", "exit"]
 SABOTEUR = """
 import os, pytest
@@ -31,7 +32,7 @@ NAMES = [
 
 
 @pytest.fixture(scope="module")
-def baselines(tmp_path_factory, scripted_python):
+def baselines(tmp_path_factory, scripted_python, short_table):
     folder = tmp_path_factory.mktemp("recorded")
     options = ("--device=cpu", f"--python={scripted_python}", "--record-baseline")
     assert tfverify("run", *options, cwd=folder).status == 0

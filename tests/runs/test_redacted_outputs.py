@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import suite, tfverify
 
+pytestmark = pytest.mark.usefixtures("short_table")
 FORMS = ("--html=out/h", "--markdown=out/m", "--csv=out/c", "--junitxml=out/x")
 
 

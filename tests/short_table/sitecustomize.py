@@ -1,0 +1,17 @@
+"""With this folder on PYTHONPATH, the table of ops has only a few rows.
+
+The other rows are most of a scripted run's time, and a test of timings or reports needs none.
+"""
+
+import sys
+
+KEPT = ("abs", "sgd", "attention-compiled")
+
+# A child's Python may have no tfverify, and a child is told only the rows' names.
+if not sys.orig_argv[-1].endswith("serve.py"):
+    try:
+        from tfverify.worker.op_table import OPS
+    except ImportError:  # a Python that is only about to install it
+        OPS = {}
+    for name in [name for name, op in OPS.items() if name not in KEPT and not op.memory_mib]:
+        del OPS[name]
