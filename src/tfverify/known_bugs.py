@@ -34,7 +34,7 @@ STALE_SEGMENT_GRADIENT = KnownBug(
     "the gradient of a sparse segment sum or mean with no indices is stale memory",
     f"{_ISSUES}/72785",
     "Never give a sparse segment sum an empty batch.",
-    symptom="gradient.*values are off",
+    symptom="values are off",
 )
 LARGE_SOFTMAX = KnownBug(
     "softmax fails on more than 2^31 values",

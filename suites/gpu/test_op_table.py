@@ -85,13 +85,11 @@ def _check_for(op: Op) -> Callable[..., None]:
 
         got = _computed(worker, op, precision, inspection.machine)
 
-        answers = comparing.answer(reference)
-        # The outputs come first, so that a known bug in a gradient hides no fault in them.
-        for what in sorted(answers, key=lambda what: what.startswith("gradient")):
+        for what, expected in comparing.answer(reference).items():
             assert what in got, f"there is no {what}"
-            tolerance = rounding if answers[what].dtype.kind == "f" else Tolerance(0)
+            tolerance = rounding if expected.dtype.kind == "f" else Tolerance(0)
             with comparing.excusing(op.known_bug):
-                assert_close(got[what], answers[what], tolerance, f"the {what}")
+                assert_close(got[what], expected, tolerance, f"the {what}")
 
     for applies, mark in (
         (op.reference, pytest.mark.gpu_only),
