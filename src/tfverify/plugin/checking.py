@@ -51,8 +51,7 @@ def _skip(item: pytest.Item, report: pytest.TestReport, why: BaseException) -> B
 
 
 def _marks_of(spec: Spec) -> list[pytest.MarkDecorator]:
-    needs_xla = bool(spec.options.get("xla"))
-    return [pytest.mark.full] * spec.full + [pytest.mark.needs(Topic.XLA)] * needs_xla
+    return [pytest.mark.full] * spec.full + [pytest.mark.needs(Topic.XLA)] * spec.uses_xla
 
 
 class Checking:
