@@ -9,11 +9,11 @@ from pathlib import Path
 from tfverify.child.process import Children
 from tfverify.diagnosis.profile import Profile
 from tfverify.diagnosis.rules.fleet import HOST_NOT_RUN
-from tfverify.diagnosis.rules.run import WRONG_RESULT
 from tfverify.files import new_name, read_bytes, write_atomically
 from tfverify.fleet.hosts import alias_of
 from tfverify.fleet.reports import read_nodes
 from tfverify.fleet.ssh import RemoteRequest, no_report, visit
+from tfverify.judging.fleet import has_a_wrong_result
 from tfverify.progress import ProgressCallback
 from tfverify.render.figures import counted
 from tfverify.report.format import Report, new_report
@@ -40,8 +40,7 @@ def _still_counts(file: Path) -> bool:
     report = read_nodes([file])[0].report
     if report is None:
         return False
-    is_wrong = any(finding.id == WRONG_RESULT.id for finding in report.findings)
-    return is_wrong or (report.verdict != "failed" and bool(report.benchmarks))
+    return has_a_wrong_result(report) or (report.verdict != "failed" and bool(report.benchmarks))
 
 
 def earlier_reports(files: Iterable[Path]) -> list[Path]:

@@ -85,11 +85,14 @@ def _checks_as_much(later: Report, earlier: Report) -> bool:
     )
 
 
+def has_a_wrong_result(report: Report) -> bool:
+    return any(finding.id == WRONG_RESULT.id for finding in report.findings)
+
+
 def _stands(earlier: Report, later: Report) -> bool:
     """A wrong result or a proven slowdown may come and go, so a pass does not disprove it."""
-    is_wrong = any(finding.id == WRONG_RESULT.id for finding in earlier.findings)
     is_slower = earlier.verdict == "slower" and not later.policy.recording
-    return (is_wrong or is_slower) and has_same_software(earlier, later)
+    return (has_a_wrong_result(earlier) or is_slower) and has_same_software(earlier, later)
 
 
 def _replaces(later: Node, earlier: Node) -> bool:
@@ -132,8 +135,9 @@ def latest(nodes: Iterable[Node]) -> tuple[list[Node], list[Node]]:
     return newest, superseded
 
 
-def with_earlier_samples(nodes: Sequence[Node], superseded: Sequence[Node]) -> list[Node]:
-    """Gives each machine the samples of all its runs, so that a fast one erases no slow one."""
+def latest_with_all_samples(all_nodes: Iterable[Node]) -> tuple[list[Node], list[Node]]:
+    """As `latest`, with the samples of all a machine's runs, so a fast one erases no slow one."""
+    nodes, superseded = latest(all_nodes)
     by_host = defaultdict(list)
     for node in superseded:
         if node.report and node.report.verdict != "failed":
@@ -148,7 +152,7 @@ def with_earlier_samples(nodes: Sequence[Node], superseded: Sequence[Node]) -> l
         earlier = [each for each in runs.values() if is_same_set_up(report, each)]
         return replace(node, report=functools.reduce(joined, earlier, report))
 
-    return list(map(with_samples, nodes))
+    return list(map(with_samples, nodes)), superseded
 
 
 def are_one_machine(nodes: Sequence[Node]) -> bool:

@@ -5,14 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tfverify.judging.card_counts import with_card_counts_judged
-from tfverify.judging.fleet import (
-    FleetResult,
-    HostResult,
-    Node,
-    Standing,
-    latest,
-    with_earlier_samples,
-)
+from tfverify.judging.fleet import FleetResult, HostResult, Node, Standing, latest_with_all_samples
 from tfverify.judging.outcomes import outcome_of
 from tfverify.judging.tolerances import Tolerances
 from tfverify.judging.verdict import gated_by
@@ -81,8 +74,8 @@ def _against_its_group(report: Report, standings: Sequence[Standing]) -> Compari
 
 def judge_fleet(all_nodes: Iterable[Node], tolerances: Tolerances, *, gated: bool) -> FleetResult:
     """A host that did not pass always fails the fleet; an outlier, only in a gate."""
-    nodes, superseded = latest(all_nodes)
-    nodes = with_card_counts_judged(with_earlier_samples(nodes, superseded))
+    nodes, superseded = latest_with_all_samples(all_nodes)
+    nodes = with_card_counts_judged(nodes)
     standings = list(_standings(nodes, tolerances))
     by_host = defaultdict(list)
     for standing in standings:

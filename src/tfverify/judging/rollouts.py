@@ -7,14 +7,7 @@ from tfverify.judging import baselines
 from tfverify.judging.baselines import Baseline
 from tfverify.judging.card_counts import with_card_counts_judged
 from tfverify.judging.comparison import ComparisonFamily
-from tfverify.judging.fleet import (
-    FleetResult,
-    HostResult,
-    Node,
-    Standing,
-    latest,
-    with_earlier_samples,
-)
+from tfverify.judging.fleet import FleetResult, HostResult, Node, Standing, latest_with_all_samples
 from tfverify.judging.speed import compare
 from tfverify.judging.tolerances import Tolerances
 from tfverify.judging.verdict import gated_by
@@ -63,8 +56,7 @@ def judge_roll_out(
     before: Sequence[Node], after: Sequence[Node], tolerances: Tolerances, match: str = "hardware"
 ) -> FleetResult:
     """All hosts share one risk of a false alarm."""
-    (was, older), (now, old_too) = latest(before), latest(after)
-    was, now = with_earlier_samples(was, older), with_earlier_samples(now, old_too)
+    (was, older), (now, old_too) = map(latest_with_all_samples, (before, after))
     now = with_card_counts_judged(now)
     n_comparisons = sum(len(node.report.benchmarks) for node in now if node.report)
     earlier_noise, later_noise = _pooled_noise(was), _pooled_noise(now)
